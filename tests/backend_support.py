@@ -30,7 +30,7 @@ SLOW = f"SELECT max({' + '.join(f't{n}.n' for n in range(12))}) FROM {', '.join(
 def compiler_for(root, **environ):
     environ["OPENAI_BASE_URL"] = "http://127.0.0.1:1/v1"  # never called
     settings = load_settings(root, environ=environ)
-    providers = Providers(settings.spec.llm, environ, root)
+    providers = Providers(settings.spec, environ, root)
     compiler = make_compiler(settings, providers, make_toolbox(LiveSettings(settings), None))
     return compiler, lambda path: read_bounded(str(root / path), 2**21)
 

@@ -16,7 +16,7 @@ def survey(files, **environ):
     settings = load_settings(Path("/nonexistent"), environ=environ)
     compiler = make_compiler(
         settings,
-        Providers(settings.spec.llm, environ, settings.root),
+        Providers(settings.spec, environ, settings.root),
         make_toolbox(LiveSettings(settings), None),
     )
     definitions = {path: data for path, data in files.items() if path.endswith(".yaml")}

@@ -18,7 +18,7 @@ from treadle.providers.chat_completions import ChatCompletions
 from treadle.providers.http import Endpoint
 from treadle.providers.selection import Providers
 from treadle.providers.sse import EventReader
-from treadle.spec.agent import LlmSpec
+from treadle.spec.llm import LlmSpec
 from treadle.spec.server import ServerLlmSpec
 
 REQUEST = ModelRequest(ModelSettings("openai", "m"), "", [Message("user", "Hi")])

@@ -32,7 +32,7 @@ from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import SessionCache
 from treadle.runtime.sessions import Sessions
-from treadle.spec.agent import LlmSpec
+from treadle.spec.llm import LlmSpec
 from treadle.spec.server import LoggingSpec, ServerSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqliteAgentStore
@@ -65,7 +65,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
     """A server without its listeners, whose open turns still wait. Raises StartupError."""
     spec, path = settings.spec, settings.data / FILE_NAME
     async with AsyncExitStack() as stack:
-        providers = Providers(spec.llm, settings.environ, settings.root)
+        providers = Providers(spec, settings.environ, settings.root)
         stack.push_async_callback(providers.aclose)
         await in_daemon_thread(lambda: _announce_default_model(providers))
         stack.enter_context(lock_folder(settings.data))

@@ -13,7 +13,7 @@ from treadle.spec.settings import Settings
 
 
 def survey_project(settings: Settings) -> Survey[Deployment]:
-    providers = Providers(settings.spec.llm, settings.environ, settings.root)
+    providers = Providers(settings.spec, settings.environ, settings.root)
     compiler = make_compiler(settings, providers, make_toolbox(LiveSettings(settings), None))
     folder = Folder(settings.root, settings.spec.limits.file_bytes)
     folder.scan_until_settled()

@@ -16,9 +16,9 @@ from treadle.registry.folder import (
     yaml_files_under,
 )
 from treadle.registry.live_settings import LiveSettings
-from treadle.spec.agent import LlmSpec
 from treadle.spec.backend_reader import read_backend_file
 from treadle.spec.layouts import parse_file
+from treadle.spec.llm import LlmSpec
 from treadle.spec.problems import Place, Problem, Report, SpecError
 from treadle.spec.project import Sources
 from treadle.spec.server import FILE_NAMES, find_server_file
@@ -85,7 +85,7 @@ def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Prob
     config = next((file for file in chosen if file.name in FILE_NAMES), None)
     try:
         settings = load_settings(root, config=config)
-        providers = Providers(settings.spec.llm, settings.environ, root)
+        providers = Providers(settings.spec, settings.environ, root)
         providers.select(LlmSpec())
     except SpecError as error:
         return set(error.problems)

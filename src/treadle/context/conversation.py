@@ -74,6 +74,7 @@ class Conversation:
         self.last_seq = self.reset_seq = 0
         self._l2_seq: int | None = None  # from where replaying gives the summary and the pins
         self._rewritten_seq = 0
+        self._last_frame, self._intact_from = "", 0
         self._awaited: dict[str, Item | None] = {}  # the last reply's calls, in the model's order
 
     @property
@@ -93,6 +94,10 @@ class Conversation:
     def messages(self, stubs: Mapping[int, str] | None = None) -> list[Message]:
         """With `stubs`, as they would be after that eviction."""
         return [item.message for item in (_evicted(self.items, stubs) if stubs else self.items)]
+
+    def intact_from(self, frame: str) -> int:
+        """The first item whose prefix is what it was, in a request that starts with `frame`."""
+        return self._intact_from if frame == self._last_frame else len(self.items)
 
     def unanswered(self) -> list[Item]:
         """The messages that came after the model last spoke."""
@@ -133,6 +138,7 @@ class Conversation:
         body = entry.body
         if isinstance(body, Reply):
             self._awaited = dict.fromkeys(call.id for call in body.calls)
+            self._last_frame, self._intact_from = body.frame, self.intact_from(body.frame)
             if body.usage.input and body.seen >= self._rewritten_seq:
                 self.measured = Measured(body.frame, body.usage.input, len(self.items), self.size)
         if (message := render(entry)) is None:
@@ -159,6 +165,7 @@ class Conversation:
         if (l2 := render_l2(self.fold, hidden_pins)) != self.l2:
             self.l2, self.l2_weight = l2, Weight(l2)
         self.items, self.measured, self._rewritten_seq = items, None, self.last_seq
+        self._intact_from = len(items)
         self.size = self.l2_weight.size + sum(item.weight.size for item in items)
         self.found = tuple(name for item in items for name in item.found)
         self.image_bytes = sum(map(_image_bytes, items))

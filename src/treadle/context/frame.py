@@ -47,11 +47,22 @@ class Frame:
         settings = msgspec.structs.replace(self.settings, must_call=must_call)
         return Frame(self.rom, tools, settings, self.window, stamps=self.stamps)
 
-    def request(self, l2: str, messages: Sequence[Message], *, watched: bool) -> ModelRequest:
+    def request(
+        self, l2: str, messages: Sequence[Message], *, watched: bool, intact_from: int = 0
+    ) -> ModelRequest:
         # One system text, as many chat templates take no second one.
         system = f"{self.rom}\n\n{l2}".lstrip() if l2 else self.rom
         shown = messages if self.stamps else list(map(without_stamp, messages))
-        return ModelRequest(self.settings, system, shown, self.tools, watched)
+        return ModelRequest(
+            self.settings,
+            system,
+            shown,
+            self.tools,
+            watched,
+            self.window,
+            self.digest[:32],
+            intact_from,
+        )
 
 
 async def load_frame(digest: str, blob: Callable[[str], Awaitable[bytes]]) -> Frame:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.core.entries import Entry, Folded, Notice, Reply, Started, ToolResult, time_of
-from treadle.core.model import Message, ToolCall
+from treadle.core.model import Message, Origin, ToolCall
 from treadle.core.tool import ToolError, parse_arguments
 
 RENDERER = 1
@@ -27,13 +27,16 @@ def render(entry: Entry) -> Message | None:
                 lines.append(f"[context: {pairs}]")
             text = _printable("\n".join([*lines, stub or question.text]))
             return Message("user", text, images=question.images)
-        case Reply(text=text, calls=calls) if calls or text.strip():
+        case Reply(text=text, calls=calls) as reply if calls or text.strip():
             shown = _printable(text) if text.strip() else ""
-            return Message("assistant", shown, tuple(map(_sendable, calls)))
+            origin = Origin(reply.provider, reply.model, reply.reasoning, reply.opaque)
+            return Message("assistant", shown, tuple(map(_sendable, calls)), origin=origin)
         case ToolResult(outcome=outcome, text=text, call_id=call_id, stub=stub):
             text = stub or text
             shown = _printable(text) if text.strip() else "(no output)"
-            return Message("tool", shown if outcome == "ok" else f"Error: {shown}", (), call_id)
+            if outcome != "ok":
+                return Message("tool", f"Error: {shown}", (), call_id, is_error=True)
+            return Message("tool", shown, (), call_id)
         case Notice(purpose=purpose, text=text):
             return Message("assistant" if purpose == "no_answer" else "user", text)
     return None
@@ -53,7 +56,9 @@ def render_l2(fold: Folded | None, pins: Sequence[str]) -> str:
 
 
 def with_text(message: Message, text: str) -> Message:
-    return Message(message.role, _printable(text), message.calls, message.call_id)
+    return Message(
+        message.role, _printable(text), message.calls, message.call_id, is_error=message.is_error
+    )
 
 
 def without_stamp(message: Message) -> Message:

@@ -20,6 +20,7 @@ class Question(Struct, frozen=True, omit_defaults=True):
     images: tuple[Image, ...] = ()
     key: str = ""  # for idempotency: with one, the turn belongs to the server
     request: str = ""  # the hash of the request that used that key
+    traceparent: str = ""  # the caller's, as W3C Trace Context spells it
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
@@ -54,6 +55,8 @@ class Reply(_Body, frozen=True, tag="reply"):
     opaque: dict[str, Any] | None = None
     usage: Usage = Usage()
     cost: float | None = None  # dollars; None if the price is unknown
+    duration_ms: int = 0  # of the try that worked, which ended when this was stored
+    first_text_ms: int | None = None  # None if no text was streamed
 
 
 class ToolStarted(_Body, frozen=True, tag="tool_started"):
@@ -112,7 +115,15 @@ class Notice(_Body, frozen=True, tag="notice"):
     """The server speaks: to the model, or to the user if a wrap-up gives no answer."""
 
     purpose: Literal[
-        "wrap_up", "nudge", "no_answer", "required", "reminder", "escalation", "withdrawn", "undone"
+        "wrap_up",
+        "nudge",
+        "no_answer",
+        "required",
+        "reminder",
+        "escalation",
+        "withdrawn",
+        "undone",
+        "format",
     ]
     text: str
     tool: str = ""  # that it is about
@@ -142,14 +153,41 @@ class Pinned(_Body, frozen=True, tag="pinned"):
     pins: dict[int, str]
 
 
+Purpose = Literal["reply", "summary", "image", "comparison", "judging"]
+ModelRole = Literal["agent", "judge", "orchestrator", "classifier", "compressor"]
+
+
 class SideCall(_Body, frozen=True, tag="side_call"):
     """A model call that is no part of the conversation, recorded for its cost."""
 
-    purpose: Literal["summary"]
+    purpose: Purpose
     provider: str
     model: str
     usage: Usage
     cost: float | None
+    duration_ms: int = 0
+
+
+class FailedCall(_Body, frozen=True, tag="failed_call"):
+    """One try of a model call that gave no reply. Its usage is our estimate of what is billed."""
+
+    purpose: Purpose
+    provider: str
+    model: str
+    cause: str  # "model_" and a Fault, or "cancelled"
+    error: str  # in our words, so it quotes no conversation
+    usage: Usage = Usage()
+    cost: float | None = None
+    duration_ms: int = 0
+
+
+class Switched(_Body, frozen=True, tag="switched"):
+    """From the next turn on, this model has that role of one agent in this session."""
+
+    agent_id: str
+    role: ModelRole
+    provider: str  # or an entry of the pool; empty for the agent's own again
+    model: str
 
 
 class Reset(_Body, frozen=True, tag="reset"):
@@ -201,6 +239,8 @@ Body: TypeAlias = (
     | Pinned
     | Reset
     | SideCall
+    | FailedCall
+    | Switched
     | Judged
     | Asked
     | Decided
@@ -209,6 +249,7 @@ Body: TypeAlias = (
     | Suspended
     | Resumed
 )
+ModelCall: TypeAlias = Reply | SideCall | FailedCall
 RETRIEVAL_TOOLS = ("query_tool_result", "recall")
 MESSAGE_TYPES = (Started, Reply, ToolResult, Notice)
 
@@ -270,4 +311,4 @@ def time_of(entry: Entry) -> float:
 
 
 def cost_of(body: Body) -> float:
-    return (body.cost or 0.0) if isinstance(body, Reply | SideCall | ToolResult) else 0.0
+    return (body.cost or 0.0) if isinstance(body, ModelCall | ToolResult) else 0.0

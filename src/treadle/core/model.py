@@ -5,7 +5,10 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct, field
 
+from treadle.core.errors import ProviderError
+
 ANY_TOOL = "any"
+DEFAULT_WINDOW = 32_768
 
 
 class ToolCall(Struct, frozen=True):
@@ -25,6 +28,15 @@ class Image(Struct, frozen=True):
     data: bytes
 
 
+class Origin(Struct, frozen=True):
+    """Who wrote an assistant's message, and what only that provider may be sent back."""
+
+    provider: str
+    model: str
+    reasoning: str = ""
+    opaque: dict[str, Any] | None = None
+
+
 class Message(Struct, frozen=True):
     """One message as the model sees it. The arguments of `calls` are always a JSON object."""
 
@@ -33,6 +45,8 @@ class Message(Struct, frozen=True):
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # of the call that a tool message answers
     images: tuple[Image, ...] = ()
+    is_error: bool = False  # of a tool message
+    origin: Origin | None = None
     # A provider may keep its encoding here, under its own key, so long sessions stay cheap.
     encoded: dict[str, Any] = field(default_factory=dict)
 
@@ -48,6 +62,10 @@ class ModelSettings(Struct, frozen=True, omit_defaults=True):
     top_k: int | None = None
     stop: tuple[str, ...] = ()
     must_call: str = ""  # the name of a tool, or ANY_TOOL
+    reasoning_effort: str = ""
+    output_schema: dict[str, Any] | None = None  # that the answer's text has to meet, as JSON
+    cache: Literal["5m", "1h", "off"] = "5m"
+    tool_calls: Literal["auto", "native", "prompt"] = "auto"
 
 
 class ModelRequest(Struct, frozen=True):
@@ -56,6 +74,11 @@ class ModelRequest(Struct, frozen=True):
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
     watched: bool = True  # if not, a provider may skip the deltas
+    window: int = DEFAULT_WINDOW
+    cache_key: str = ""  # the same for requests that share a prefix, and says nothing of them
+    # From this index on, each reply still follows exactly the system text, tools and messages
+    # that it was written after. Some vendors refuse signed reasoning that does not.
+    intact_from: int = 0
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -86,6 +109,7 @@ class Waiting(Struct, frozen=True):
     """Why no text is coming yet: a retry, a download. Any earlier deltas are void."""
 
     reason: str
+    after: ProviderError | None = None  # the failure of the try that this wait follows
 
 
 class Finished(Struct, frozen=True):

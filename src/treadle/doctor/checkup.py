@@ -12,7 +12,7 @@ from treadle.doctor.storage import check_storage
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Survey
 from treadle.runtime.agent import Deployment
-from treadle.spec.agent import LlmSpec
+from treadle.spec.llm import LlmSpec
 from treadle.spec.problems import Problem, SpecError
 from treadle.spec.settings import Settings, load_settings
 from treadle.survey import survey_project
@@ -44,7 +44,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     yield from _file_findings("settings", settings.warnings)
     yield from check_storage(settings)
     try:
-        default = Providers(settings.spec.llm, settings.environ, settings.root).select(LlmSpec())
+        default = Providers(settings.spec, settings.environ, settings.root).select(LlmSpec())
     except UnknownProvider as error:
         yield from_message("model", "error", f"llm.provider: {error}", "Correct it.")
         return

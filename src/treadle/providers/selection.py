@@ -3,37 +3,22 @@
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from treadle.core.errors import Fault, ProviderError
-from treadle.core.model import ModelEvent, ModelRequest, ModelSettings, Provider, Usage
-from treadle.providers import catalogue, local
-from treadle.providers.chat_completions import ChatCompletions
-from treadle.providers.http import Endpoint
-from treadle.providers.retry import Retrying
-from treadle.spec.agent import LlmSpec
-from treadle.spec.problems import did_you_mean
-from treadle.spec.server import ServerLlmSpec
-
-DEFAULT_WINDOW = 32_768
-_OPENAI_URL = "https://api.openai.com/v1"
-_OLLAMA_PORT = 11434
-_DEFAULT_MODELS = {"openai": "gpt-5.4-mini", "ollama": "llama3.1:8b", "local": local.DEFAULT_MODEL}
-_NOT_YET = (
-    "anthropic",
-    "azure-openai",
-    "azureopenai",
-    "bedrock",
-    "deepseek",
-    "gemini",
-    "groq",
-    "huggingface",
-    "litellm",
-    "llamacpp",
-    "mistral",
-    "openrouter",
-    "vllm",
+from treadle.core.model import (
+    DEFAULT_WINDOW,
+    ModelEvent,
+    ModelRequest,
+    ModelSettings,
+    Provider,
+    Usage,
 )
+from treadle.providers import catalogue, local
+from treadle.providers.accounts import VENDORS, Account, Accounts, connect
+from treadle.providers.retry import Retrying
+from treadle.spec.llm import LlmSpec
+from treadle.spec.problems import did_you_mean
+from treadle.spec.server import ServerSpec
 
 
 class UnknownProvider(Exception):
@@ -71,116 +56,59 @@ class _Unusable:
 
 
 class Providers:
-    def __init__(self, spec: ServerLlmSpec, environ: Mapping[str, str], root: Path) -> None:
-        self._spec = spec
-        self._local = local.LocalProvider(root)
-        self._remote: dict[str, Provider] = {}
-        self._openai_key = (environ.get("OPENAI_API_KEY") or spec.openai_api_key).strip()
-        self._openai_url = (
-            environ.get("OPENAI_BASE_URL")
-            or environ.get("OPENAI_API_ENDPOINT")
-            or spec.openai_base_url
-        )
-        self._ollama_host = (
-            environ.get("OLLAMA_HOST") or environ.get("OLLAMA_ENDPOINT") or spec.ollama_endpoint
-        )
-
-    @property
-    def default_provider(self) -> str:
-        if self._spec.provider:
-            return self._spec.provider
-        if self._openai_key or self._openai_url:
-            return "openai"
-        return "ollama" if self._ollama_host else "local"
+    def __init__(self, spec: ServerSpec, environ: Mapping[str, str], root: Path) -> None:
+        self._spec, self._local = spec, local.LocalProvider(root)
+        self._accounts = Accounts(spec.llm, spec.llm.provider, environ)
+        self._remote: dict[Account, Provider] = {}
 
     def select(self, llm: LlmSpec) -> Model:
-        """May block for a moment, but never waits on a model. Raises UnknownProvider."""
-        name, server = llm.provider or self.default_provider, self._spec
-        if name not in (*_DEFAULT_MODELS, *_NOT_YET):
-            hint = did_you_mean(name, (*_DEFAULT_MODELS, *_NOT_YET))
-            raise UnknownProvider(
-                f'unknown provider "{name}".{hint or " Use openai, ollama or local."}'
+        server = self._spec.llm
+        default = server.provider or self._accounts.first_configured() or "local"
+        entry = next((e for e in self._spec.providers if e.name == llm.provider), None)
+        name = entry.provider if entry else llm.provider or default
+        model = llm.model or (entry.model if entry else server.model if name == default else "")
+        provider: Provider
+        if name == "local":
+            model = model or local.DEFAULT_MODEL
+            problem = self._local.problem(model)
+            provider, window = (
+                _Unusable(problem) if problem else self._local,
+                self._local.window(model),
             )
-        model = (
-            llm.model
-            or (server.model if name == self.default_provider else "")
-            or getattr(server, f"{name}_model", "")
-            or _DEFAULT_MODELS.get(name, "default")
-        )
-        temperature = server.temperature if llm.temperature is None else llm.temperature
+            listing = None
+        elif vendor := VENDORS.get(name):
+            name, model = vendor.name, model or self._accounts.default_model(vendor, entry)
+            listing = catalogue.look_up(vendor.catalogue_id, model)
+            window, problem = (listing and listing.window) or DEFAULT_WINDOW, None
+            try:
+                account = self._accounts.account(vendor, entry)
+                if account not in self._remote:
+                    self._remote[account] = connect(account, server.timeout_seconds)
+                retry = server.rate_limit
+                provider = Retrying(
+                    self._remote[account], retry.max_retries, retry.retry_backoff_ms / 1000
+                )
+            except ProviderError as error:
+                provider = _Unusable(problem := error.message)
+        else:
+            raise UnknownProvider(f'unknown provider "{name}".{did_you_mean(name, VENDORS)}')
         settings = ModelSettings(
-            provider=name,
-            model=model,
-            temperature=temperature,
-            max_tokens=llm.max_tokens or server.max_tokens,
-            top_p=llm.top_p,
-            top_k=llm.top_k,
-            stop=llm.stop_sequences,
+            name,
+            model,
+            server.temperature if llm.temperature is None else llm.temperature,
+            llm.max_tokens or server.max_tokens,
+            llm.top_p,
+            llm.top_k,
+            llm.stop_sequences,
+            "",
+            llm.reasoning_effort or "",
+            llm.output_schema,
+            llm.cache,
+            llm.tool_calls,
         )
-        provider = self._provider(name, model)
-        window, cost = self._terms(name, model)
-        problem = provider.problem if isinstance(provider, _Unusable) else None
+        cost = listing.cost if listing else lambda _: None
         return Model(provider, settings, llm.max_context_tokens or window, cost, problem)
 
     async def aclose(self) -> None:
         for provider in (self._local, *self._remote.values()):
             await provider.aclose()
-
-    def _terms(self, name: str, model: str) -> tuple[int, Callable[[Usage], float | None]]:
-        if name == "local":
-            return self._local.window(model), lambda _: 0.0
-        if name == "ollama":
-            return DEFAULT_WINDOW, lambda _: 0.0
-        if listing := catalogue.look_up(name, model):
-            return listing.window or DEFAULT_WINDOW, listing.cost
-        return DEFAULT_WINDOW, lambda _: None
-
-    def _provider(self, name: str, model: str) -> Provider:
-        if name == "local":
-            problem = self._local.problem(model)
-            return _Unusable(problem) if problem else self._local
-        if name not in self._remote:
-            self._remote[name] = self._connect(name)
-        return self._remote[name]
-
-    def _connect(self, name: str) -> Provider:
-        if name in _NOT_YET:
-            return _Unusable(
-                f'this version has no "{name}" provider. For a server that speaks Chat '
-                'Completions, use "provider: openai" and set OPENAI_BASE_URL.'
-            )
-        if name == "openai" and not (self._openai_key or self._openai_url):
-            return _Unusable('the provider "openai" has no key. Set OPENAI_API_KEY.')
-        key = self._openai_key if name == "openai" else ""
-        if not (key.isascii() and key.isprintable()):
-            return _Unusable("OPENAI_API_KEY holds characters that no key has. Copy it again.")
-        try:
-            base = self._openai_url or _OPENAI_URL if name == "openai" else self._ollama_url()
-            url = _completions_url(base)
-        except ValueError:
-            return _Unusable(
-                f'the address of the provider "{name}" must look like http://HOST:PORT/v1, '
-                "with no user or password in it."
-            )
-        retry = self._spec.rate_limit
-        wire = ChatCompletions(Endpoint(name, url, key, self._spec.timeout_seconds))
-        return Retrying(wire, retry.max_retries, retry.retry_backoff_ms / 1000)
-
-    def _ollama_url(self) -> str:
-        host = (self._ollama_host or "127.0.0.1").strip()
-        if "://" not in host:
-            host = f"http://{host if urlsplit('//' + host).port else f'{host}:{_OLLAMA_PORT}'}"
-        return host.rstrip("/").removesuffix("/v1") + "/v1"
-
-
-def _completions_url(base: str) -> str:
-    parts = urlsplit(base.strip())
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.hostname
-        or parts.username
-        or parts.port == 0
-    ):
-        raise ValueError(base)
-    path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-    return parts._replace(path=path).geturl()

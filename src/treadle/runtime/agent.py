@@ -22,7 +22,8 @@ from treadle.providers.selection import Model, Providers, UnknownProvider
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.kit import Kit, assemble
 from treadle.runtime.tool_references import check_references
-from treadle.spec.agent import AgentSpec, LlmSpec
+from treadle.spec.agent import AgentSpec
+from treadle.spec.llm import LlmSpec
 from treadle.spec.problems import Report, SpecError, did_you_mean, rejected
 from treadle.spec.project import Definition, Sources
 from treadle.spec.tools import ServerToolsSpec

@@ -86,7 +86,12 @@ class TurnLoop:
             frame = frame or self.agent.frame_for(conversation)
             seen, messages = conversation.last_seq, conversation.messages(hidden)
             finished = await self.services.models.call(
-                model, frame, conversation.l2, messages, turn
+                model,
+                frame,
+                conversation.l2,
+                messages,
+                turn,
+                conversation.intact_from(frame.digest),
             )
             reply = as_reply(finished, model, frame, seen, with_calls=not turn.progress.wrapping_up)
             owed = self.agent.owed_call(turn.progress)

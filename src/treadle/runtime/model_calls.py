@@ -34,13 +34,21 @@ class ModelCalls:
         self.last_calls: dict[str, LastCall] = {}  # by the model's label
 
     async def call(
-        self, model: Model, frame: Frame, l2: str, messages: Sequence[Message], turn: Turn | None
+        self,
+        model: Model,
+        frame: Frame,
+        l2: str,
+        messages: Sequence[Message],
+        turn: Turn | None,
+        intact_from: int = 0,
     ) -> Finished:
         """`turn` is told of the text as it comes."""
         if frame not in self._stored:  # first, so that a reply's hash always leads somewhere
             await self._store.save_blobs(frame.blobs)
             self._stored.add(frame)
-        request = frame.request(l2, messages, watched=bool(turn and turn.watched))
+        request = frame.request(
+            l2, messages, watched=bool(turn and turn.watched), intact_from=intact_from
+        )
         began, finished = time.time(), None
         try:
             async with aclosing(model.provider.stream(request)) as events:

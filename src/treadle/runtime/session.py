@@ -24,6 +24,8 @@ from treadle.store.sessions import SessionStore
 
 NO_TURN = 0
 Draft = Body | Callable[[int], Body]  # a function is given the entry's number
+# Told of each commit, on the event loop. It must be quick, and must not raise.
+Observer = Callable[[SessionRecord, Sequence[Entry], Turn | None], None]
 
 
 def with_stub(body: Started | ToolResult, stub: OversizeStub | None) -> Draft:
@@ -33,8 +35,8 @@ def with_stub(body: Started | ToolResult, stub: OversizeStub | None) -> Draft:
 class Session:
     """Changes in memory only after the store has committed."""
 
-    def __init__(self, key: SessionKey, store: SessionStore) -> None:
-        self.key, self._store = key, store
+    def __init__(self, key: SessionKey, store: SessionStore, observers: Sequence[Observer]) -> None:
+        self.key, self._store, self._observers = key, store, observers
         self.record: SessionRecord | None = None
         self.conversation = Conversation()
         self.turns: list[Turn] = []  # in arrival order; the first is the one that may run
@@ -124,6 +126,8 @@ class Session:
             if isinstance(turn, Turn):
                 turn.record(entry)
         self.changed.fire()
+        for observe in self._observers:
+            observe(self.record, entries, turn if isinstance(turn, Turn) else None)
 
 
 class SessionCache:
@@ -134,6 +138,7 @@ class SessionCache:
         self._held: dict[SessionKey, Session] = {}
         self._idle: OrderedDict[SessionKey, Session] = OrderedDict()
         self._idle_size = 0
+        self.observers: list[Observer] = []
 
     def held(self) -> list[Session]:
         return list(self._held.values())
@@ -141,7 +146,9 @@ class SessionCache:
     def acquire(self, key: SessionKey) -> Session:
         if idle := self._idle.pop(key, None):
             self._idle_size -= idle.size
-        session = self._held[key] = idle or self._held.get(key) or Session(key, self._store)
+        session = self._held[key] = (
+            idle or self._held.get(key) or Session(key, self._store, self.observers)
+        )
         session.holders += 1
         return session
 

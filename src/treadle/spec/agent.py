@@ -1,10 +1,11 @@
 """Every key of an agent. The descriptions are the reference: docs and editors show them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from treadle.spec.backend import BackendSpec
+from treadle.spec.budget import BudgetSpec
 from treadle.spec.fields import (
     ANY_CASE,
     Count,
@@ -17,36 +18,13 @@ from treadle.spec.fields import (
     ZeroIsUnset,
     not_yet,
 )
+from treadle.spec.llm import LlmSpec
+from treadle.spec.observability import ObservabilitySpec
 from treadle.spec.tools import ToolsSpec
 
 _ONE_STORE = NoEffect("every agent uses the server's one store")
-_NO_POOL = not_yet("provider pool")
-_NO_TRACING = not_yet("tracing")
 _NO_PATTERNS = not_yet("patterns")
 _MAX_NAME = 200
-
-
-class LlmSpec(Spec):
-    provider: Annotated[str, ANY_CASE] = Field("", description="Default: the server's.")
-    model: str = Field("", description="Needs `provider`. Default: that provider's.")
-    temperature: float | None = Field(None, ge=0, le=2, description="Sent only if set.")
-    max_tokens: Count | None = Field(None, description="The longest reply. Sent only if set.")
-    top_p: Share | None = Field(None, description="Sent only if set.")
-    top_k: Count | None = Field(None, description="Sent only if set.")
-    stop_sequences: tuple[str, ...] = Field((), description="Texts that end a reply.")
-    max_context_tokens: Count | None = Field(
-        None, description="The window. Default: the catalogue's, else 32,768."
-    )
-    reserved_output_tokens: Count | None = Field(
-        None, description="Kept free for the reply. Default: a tenth of the window."
-    )
-    rate_limit: Annotated[FreeForm | None, not_yet("rate limits")] = None
-
-    @model_validator(mode="after")
-    def _model_needs_provider(self) -> Self:
-        if self.model and not self.provider:
-            raise ValueError('names a model but no provider. Add one, such as "provider: openai"')
-        return self
 
 
 class BatchSizesSpec(Spec):
@@ -162,7 +140,7 @@ class ConfigSpec(Spec):
     )
     enable_self_healing: bool = Field(True, description="Withdraw a tool that keeps failing.")
     enable_self_correction: bool = Field(True, description="Circuit breakers and reminders.")
-    enable_tracing: Annotated[bool, _NO_TRACING] = True
+    enable_tracing: bool = Field(True, description="If false, no span of this agent is exported.")
     patterns: Annotated[PatternsSpec | None, _NO_PATTERNS] = None
     skills: Annotated[SkillsSpec | None, not_yet("skills")] = None
 
@@ -199,12 +177,17 @@ class AgentSpec(Spec):
     compressor_llm: LlmSpec | None = Field(
         None, description="Writes the summaries, with the keys of `llm`. Default: `llm`."
     )
-    judge_llm: Annotated[LlmSpec | None, not_yet("judges")] = None
+    judge_llm: LlmSpec | None = Field(None, description="Scores the answers of ABTest, likewise.")
     orchestrator_llm: Annotated[LlmSpec | None, not_yet("workflows")] = None
     classifier_llm: Annotated[LlmSpec | None, not_yet("classifier")] = None
-    active_provider: Annotated[str, _NO_POOL] = ""
-    allowed_providers: Annotated[tuple[str, ...], _NO_POOL] = ()
-    retry: Annotated[FreeForm | None, NoEffect("retries are set in the server's file")] = None
+    active_provider: Annotated[str, ANY_CASE] = Field(
+        "", description="The pool entry that answers, in place of `llm.provider`."
+    )
+    allowed_providers: tuple[Annotated[str, ANY_CASE], ...] = Field(
+        (), description="The pool entries and providers that callers may choose. Default: all."
+    )
+    retry: Annotated[FreeForm | None, NoEffect("retries are set in llm.rate_limit")] = None
+    budget: BudgetSpec = Field(BudgetSpec(), description="What the agent may spend.")
     tools: ToolsSpec = Field(ToolsSpec(), description="What the model may call.")
     memory: MemorySpec = Field(MemorySpec(), description="How the conversation is kept in view.")
     config: ConfigSpec = Field(ConfigSpec(), description="Limits. `behavior` is the same.")
@@ -212,7 +195,7 @@ class AgentSpec(Spec):
     backend_path: str = Field("", description="The same, from a file of `kind: Backend`.")
     patterns_dir: Annotated[str, _NO_PATTERNS] = ""
     ephemeral_agents: Annotated[tuple[EphemeralAgentSpec, ...], not_yet("sub-agents")] = ()
-    observability: Annotated[FreeForm | None, _NO_TRACING] = None
+    observability: ObservabilitySpec = Field(ObservabilitySpec(), description="What is exported.")
 
     @field_validator("name")
     @classmethod

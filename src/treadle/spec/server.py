@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
+from treadle.spec.budget import BudgetSpec
 from treadle.spec.conform import conform, is_spec, key_paths, keys_of
 from treadle.spec.decoding import decode
 from treadle.spec.fields import ANY_CASE, Count, FreeForm, NoEffect, Spec, not_yet
 from treadle.spec.limits import Limits
+from treadle.spec.llm import PoolEntrySpec, ServerLlmSpec
 from treadle.spec.mcp import McpSpec
+from treadle.spec.observability import ServerObservabilitySpec
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
 from treadle.spec.storage import StorageSpec
 from treadle.spec.tools import ServerToolsSpec
@@ -23,10 +26,6 @@ FILE_NAMES = ("treadle.yaml", "treadle.yml", "looms.yaml")
 Port = Annotated[int, Field(ge=0, le=65535)]
 _NO_HTTP = not_yet("HTTP port")
 _UNUSED = NoEffect("Treadle has no such feature")
-
-
-def _later(provider: str) -> NoEffect:
-    return not_yet(f"{provider} provider")
 
 
 class TlsSpec(Spec):
@@ -67,55 +66,6 @@ class ListenerSpec(Spec):
     auth: Annotated[AuthSpec, not_yet("authentication")] = AuthSpec()
 
 
-class RetrySpec(Spec):
-    max_retries: int = Field(2, ge=0, le=20, description="Further tries of a failed model call.")
-    retry_backoff_ms: Count = Field(500, description="The first wait. It doubles each time.")
-    disabled: Annotated[bool, not_yet("rate limits")] = False
-    requests_per_second: Annotated[float | None, not_yet("rate limits")] = None
-    tokens_per_minute: Annotated[int | None, not_yet("rate limits")] = None
-    burst_capacity: Annotated[int | None, not_yet("rate limits")] = None
-    min_delay_ms: Annotated[int | None, not_yet("rate limits")] = None
-    queue_timeout_seconds: Annotated[int | None, not_yet("rate limits")] = None
-
-
-class ServerLlmSpec(Spec):
-    provider: Annotated[str, ANY_CASE] = Field("", description="For agents that name none.")
-    model: str = Field("", description="For agents that name no provider.")
-    temperature: float | None = Field(None, ge=0, le=2, description="For agents that set none.")
-    max_tokens: Count | None = Field(None, description="For agents that set none.")
-    timeout_seconds: Count = Field(300, description="How long a provider may stay silent.")
-    rate_limit: RetrySpec = RetrySpec()
-    openai_api_key: str = Field("", repr=False, description="Or `OPENAI_API_KEY`.")
-    openai_base_url: str = Field("", description="Or `OPENAI_BASE_URL`. Ends in `/v1`.")
-    openai_model: str = Field("", description="The default model of this provider.")
-    ollama_endpoint: str = Field("", description="Or `OLLAMA_HOST`.")
-    ollama_model: str = Field("", description="The default model of this provider.")
-    mistral_api_key: Annotated[str, _later("mistral")] = Field("", repr=False)
-    mistral_model: Annotated[str, _later("mistral")] = ""
-    concurrency_limit: Annotated[Count | None, not_yet("background turns")] = None
-    anthropic_api_key: Annotated[str, _later("anthropic")] = Field("", repr=False)
-    anthropic_model: Annotated[str, _later("anthropic")] = ""
-    gemini_api_key: Annotated[str, _later("gemini")] = Field("", repr=False)
-    gemini_model: Annotated[str, _later("gemini")] = ""
-    huggingface_token: Annotated[str, _later("huggingface")] = Field("", repr=False)
-    huggingface_model: Annotated[str, _later("huggingface")] = ""
-    litellm_endpoint: Annotated[str, _later("litellm")] = ""
-    litellm_api_key: Annotated[str, _later("litellm")] = Field("", repr=False)
-    litellm_model: Annotated[str, _later("litellm")] = ""
-    litellm_extra_headers: Annotated[FreeForm, _later("litellm")] = Field({}, repr=False)
-    azure_openai_endpoint: Annotated[str, _later("azure-openai")] = ""
-    azure_openai_deployment_id: Annotated[str, _later("azure-openai")] = ""
-    azure_openai_api_key: Annotated[str, _later("azure-openai")] = Field("", repr=False)
-    azure_openai_entra_token: Annotated[str, _later("azure-openai")] = Field("", repr=False)
-    bedrock_region: Annotated[str, _later("bedrock")] = ""
-    bedrock_model_id: Annotated[str, _later("bedrock")] = ""
-    bedrock_profile: Annotated[str, _later("bedrock")] = ""
-    bedrock_access_key_id: Annotated[str, _later("bedrock")] = Field("", repr=False)
-    bedrock_secret_access_key: Annotated[str, _later("bedrock")] = Field("", repr=False)
-    bedrock_session_token: Annotated[str, _later("bedrock")] = Field("", repr=False)
-    bedrock_bearer_token: Annotated[str, _later("bedrock")] = Field("", repr=False)
-
-
 class LoggingSpec(Spec):
     level: Annotated[Literal["debug", "info", "warn", "warning", "error"], ANY_CASE] = Field(
         "info", description="The least severe events to log."
@@ -132,11 +82,14 @@ class ServerSpec(Spec):
     storage: StorageSpec = StorageSpec()
     logging: LoggingSpec = LoggingSpec()
     limits: Limits = Limits()
-    providers: Annotated[tuple[FreeForm, ...], not_yet("provider pool")] = Field((), repr=False)
-    active_provider: Annotated[str, not_yet("provider pool")] = ""
+    providers: tuple[PoolEntrySpec, ...] = Field((), description="The pool: models with names.")
+    active_provider: Annotated[str, ANY_CASE] = Field(
+        "", description="The pool entry for agents that name no provider."
+    )
+    budget: BudgetSpec = Field(BudgetSpec(), description="Applies beside each agent's own.")
     mcp: McpSpec = Field(McpSpec(), repr=False)
     tools: ServerToolsSpec = ServerToolsSpec()
-    observability: Annotated[FreeForm | None, not_yet("tracing")] = Field(None, repr=False)
+    observability: ServerObservabilitySpec = Field(ServerObservabilitySpec(), repr=False)
     scheduler: Annotated[FreeForm | None, not_yet("schedules")] = None
     artifacts: ArtifactsSpec = ArtifactsSpec()
     shared_memory: Annotated[FreeForm | None, not_yet("shared memory")] = None

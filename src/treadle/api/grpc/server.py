@@ -24,9 +24,11 @@ from treadle.api.grpc.artifacts import ArtifactRpcs
 from treadle.api.grpc.calls import handlers
 from treadle.api.grpc.mcp import McpRpcs
 from treadle.api.grpc.memory import MemoryRpcs
+from treadle.api.grpc.models import ModelRpcs
 from treadle.api.grpc.sessions import SessionRpcs
 from treadle.api.grpc.status import StatusRpcs
 from treadle.api.grpc.store import StoreRpcs
+from treadle.api.grpc.traces import TraceRpcs
 from treadle.api.grpc.turns import TurnRpcs
 from treadle.api.grpc.weave import WeaveRpcs
 from treadle.core.errors import StartupError, TreadleError
@@ -80,6 +82,8 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
         AgentRpcs(engine),
         StoreRpcs(engine),
         McpRpcs(engine),
+        ModelRpcs(engine),
+        TraceRpcs(engine),
         ArtifactRpcs(engine),
         StatusRpcs(engine, address),
     )

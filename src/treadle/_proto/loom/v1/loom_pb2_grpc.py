@@ -7,9 +7,11 @@ from treadle._proto.loom.v1 import agent_pb2 as loom_dot_v1_dot_agent__pb2
 from treadle._proto.loom.v1 import approval_pb2 as loom_dot_v1_dot_approval__pb2
 from treadle._proto.loom.v1 import artifact_pb2 as loom_dot_v1_dot_artifact__pb2
 from treadle._proto.loom.v1 import mcp_pb2 as loom_dot_v1_dot_mcp__pb2
+from treadle._proto.loom.v1 import model_pb2 as loom_dot_v1_dot_model__pb2
 from treadle._proto.loom.v1 import server_pb2 as loom_dot_v1_dot_server__pb2
 from treadle._proto.loom.v1 import session_pb2 as loom_dot_v1_dot_session__pb2
 from treadle._proto.loom.v1 import tool_pb2 as loom_dot_v1_dot_tool__pb2
+from treadle._proto.loom.v1 import trace_pb2 as loom_dot_v1_dot_trace__pb2
 from treadle._proto.loom.v1 import weave_pb2 as loom_dot_v1_dot_weave__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -207,6 +209,31 @@ class LoomServiceStub:
                 '/loom.v1.LoomService/GetArtifactStats',
                 request_serializer=loom_dot_v1_dot_artifact__pb2.GetArtifactStatsRequest.SerializeToString,
                 response_deserializer=loom_dot_v1_dot_artifact__pb2.GetArtifactStatsResponse.FromString,
+                _registered_method=True)
+        self.SwitchModel = channel.unary_unary(
+                '/loom.v1.LoomService/SwitchModel',
+                request_serializer=loom_dot_v1_dot_model__pb2.SwitchModelRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_model__pb2.SwitchModelResponse.FromString,
+                _registered_method=True)
+        self.ListAvailableModels = channel.unary_unary(
+                '/loom.v1.LoomService/ListAvailableModels',
+                request_serializer=loom_dot_v1_dot_model__pb2.ListAvailableModelsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_model__pb2.ListAvailableModelsResponse.FromString,
+                _registered_method=True)
+        self.ListProviders = channel.unary_unary(
+                '/loom.v1.LoomService/ListProviders',
+                request_serializer=loom_dot_v1_dot_model__pb2.ListProvidersRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_model__pb2.ListProvidersResponse.FromString,
+                _registered_method=True)
+        self.ABTest = channel.unary_stream(
+                '/loom.v1.LoomService/ABTest',
+                request_serializer=loom_dot_v1_dot_model__pb2.ABTestRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_model__pb2.ABTestEvent.FromString,
+                _registered_method=True)
+        self.GetTrace = channel.unary_unary(
+                '/loom.v1.LoomService/GetTrace',
+                request_serializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_trace__pb2.Trace.FromString,
                 _registered_method=True)
         self.GetHealth = channel.unary_unary(
                 '/loom.v1.LoomService/GetHealth',
@@ -462,6 +489,41 @@ class LoomServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SwitchModel(self, request, context):
+        """Changes the model of one session, from its next turn on. The choice is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAvailableModels(self, request, context):
+        """Lists the catalogue's models, and those that the server's settings name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListProviders(self, request, context):
+        """Lists the server's pool of named models.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ABTest(self, request, context):
+        """Puts one prompt to several models. No tool runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTrace(self, request, context):
+        """Returns one turn's model and tool calls, read from the journal.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetHealth(self, request, context):
         """Reports whether the server is working. Makes no model call, so it is free to poll.
         """
@@ -650,6 +712,31 @@ def add_LoomServiceServicer_to_server(servicer, server):
                     servicer.GetArtifactStats,
                     request_deserializer=loom_dot_v1_dot_artifact__pb2.GetArtifactStatsRequest.FromString,
                     response_serializer=loom_dot_v1_dot_artifact__pb2.GetArtifactStatsResponse.SerializeToString,
+            ),
+            'SwitchModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.SwitchModel,
+                    request_deserializer=loom_dot_v1_dot_model__pb2.SwitchModelRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_model__pb2.SwitchModelResponse.SerializeToString,
+            ),
+            'ListAvailableModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAvailableModels,
+                    request_deserializer=loom_dot_v1_dot_model__pb2.ListAvailableModelsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_model__pb2.ListAvailableModelsResponse.SerializeToString,
+            ),
+            'ListProviders': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListProviders,
+                    request_deserializer=loom_dot_v1_dot_model__pb2.ListProvidersRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_model__pb2.ListProvidersResponse.SerializeToString,
+            ),
+            'ABTest': grpc.unary_stream_rpc_method_handler(
+                    servicer.ABTest,
+                    request_deserializer=loom_dot_v1_dot_model__pb2.ABTestRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_model__pb2.ABTestEvent.SerializeToString,
+            ),
+            'GetTrace': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTrace,
+                    request_deserializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_trace__pb2.Trace.SerializeToString,
             ),
             'GetHealth': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHealth,
@@ -1560,6 +1647,141 @@ class LoomService:
             '/loom.v1.LoomService/GetArtifactStats',
             loom_dot_v1_dot_artifact__pb2.GetArtifactStatsRequest.SerializeToString,
             loom_dot_v1_dot_artifact__pb2.GetArtifactStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SwitchModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/SwitchModel',
+            loom_dot_v1_dot_model__pb2.SwitchModelRequest.SerializeToString,
+            loom_dot_v1_dot_model__pb2.SwitchModelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAvailableModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListAvailableModels',
+            loom_dot_v1_dot_model__pb2.ListAvailableModelsRequest.SerializeToString,
+            loom_dot_v1_dot_model__pb2.ListAvailableModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListProviders(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListProviders',
+            loom_dot_v1_dot_model__pb2.ListProvidersRequest.SerializeToString,
+            loom_dot_v1_dot_model__pb2.ListProvidersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ABTest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.LoomService/ABTest',
+            loom_dot_v1_dot_model__pb2.ABTestRequest.SerializeToString,
+            loom_dot_v1_dot_model__pb2.ABTestEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTrace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetTrace',
+            loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
+            loom_dot_v1_dot_trace__pb2.Trace.FromString,
             options,
             channel_credentials,
             insecure,

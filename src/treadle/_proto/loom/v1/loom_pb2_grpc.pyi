@@ -9,9 +9,11 @@ from treadle._proto.loom.v1 import agent_pb2 as _agent_pb2
 from treadle._proto.loom.v1 import approval_pb2 as _approval_pb2
 from treadle._proto.loom.v1 import artifact_pb2 as _artifact_pb2
 from treadle._proto.loom.v1 import mcp_pb2 as _mcp_pb2
+from treadle._proto.loom.v1 import model_pb2 as _model_pb2
 from treadle._proto.loom.v1 import server_pb2 as _server_pb2
 from treadle._proto.loom.v1 import session_pb2 as _session_pb2
 from treadle._proto.loom.v1 import tool_pb2 as _tool_pb2
+from treadle._proto.loom.v1 import trace_pb2 as _trace_pb2
 from treadle._proto.loom.v1 import weave_pb2 as _weave_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -110,6 +112,16 @@ class LoomServiceStub:
     """Returns an artifact's content."""
     GetArtifactStats: _grpc.UnaryUnaryMultiCallable[_artifact_pb2.GetArtifactStatsRequest, _artifact_pb2.GetArtifactStatsResponse]
     """Counts the caller's artifacts and their bytes."""
+    SwitchModel: _grpc.UnaryUnaryMultiCallable[_model_pb2.SwitchModelRequest, _model_pb2.SwitchModelResponse]
+    """Changes the model of one session, from its next turn on. The choice is stored."""
+    ListAvailableModels: _grpc.UnaryUnaryMultiCallable[_model_pb2.ListAvailableModelsRequest, _model_pb2.ListAvailableModelsResponse]
+    """Lists the catalogue's models, and those that the server's settings name."""
+    ListProviders: _grpc.UnaryUnaryMultiCallable[_model_pb2.ListProvidersRequest, _model_pb2.ListProvidersResponse]
+    """Lists the server's pool of named models."""
+    ABTest: _grpc.UnaryStreamMultiCallable[_model_pb2.ABTestRequest, _model_pb2.ABTestEvent]
+    """Puts one prompt to several models. No tool runs."""
+    GetTrace: _grpc.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]
+    """Returns one turn's model and tool calls, read from the journal."""
     GetHealth: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetHealthRequest, _server_pb2.HealthStatus]
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]
@@ -192,6 +204,16 @@ class LoomServiceAsyncStub(LoomServiceStub):
     """Returns an artifact's content."""
     GetArtifactStats: _aio.UnaryUnaryMultiCallable[_artifact_pb2.GetArtifactStatsRequest, _artifact_pb2.GetArtifactStatsResponse]  # type: ignore[assignment]
     """Counts the caller's artifacts and their bytes."""
+    SwitchModel: _aio.UnaryUnaryMultiCallable[_model_pb2.SwitchModelRequest, _model_pb2.SwitchModelResponse]  # type: ignore[assignment]
+    """Changes the model of one session, from its next turn on. The choice is stored."""
+    ListAvailableModels: _aio.UnaryUnaryMultiCallable[_model_pb2.ListAvailableModelsRequest, _model_pb2.ListAvailableModelsResponse]  # type: ignore[assignment]
+    """Lists the catalogue's models, and those that the server's settings name."""
+    ListProviders: _aio.UnaryUnaryMultiCallable[_model_pb2.ListProvidersRequest, _model_pb2.ListProvidersResponse]  # type: ignore[assignment]
+    """Lists the server's pool of named models."""
+    ABTest: _aio.UnaryStreamMultiCallable[_model_pb2.ABTestRequest, _model_pb2.ABTestEvent]  # type: ignore[assignment]
+    """Puts one prompt to several models. No tool runs."""
+    GetTrace: _aio.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]  # type: ignore[assignment]
+    """Returns one turn's model and tool calls, read from the journal."""
     GetHealth: _aio.UnaryUnaryMultiCallable[_server_pb2.GetHealthRequest, _server_pb2.HealthStatus]  # type: ignore[assignment]
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _aio.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]  # type: ignore[assignment]
@@ -469,6 +491,46 @@ class LoomServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_artifact_pb2.GetArtifactStatsResponse, _abc.Awaitable[_artifact_pb2.GetArtifactStatsResponse]]:
         """Counts the caller's artifacts and their bytes."""
+
+    @_abc_1.abstractmethod
+    def SwitchModel(
+        self,
+        request: _model_pb2.SwitchModelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.SwitchModelResponse, _abc.Awaitable[_model_pb2.SwitchModelResponse]]:
+        """Changes the model of one session, from its next turn on. The choice is stored."""
+
+    @_abc_1.abstractmethod
+    def ListAvailableModels(
+        self,
+        request: _model_pb2.ListAvailableModelsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.ListAvailableModelsResponse, _abc.Awaitable[_model_pb2.ListAvailableModelsResponse]]:
+        """Lists the catalogue's models, and those that the server's settings name."""
+
+    @_abc_1.abstractmethod
+    def ListProviders(
+        self,
+        request: _model_pb2.ListProvidersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.ListProvidersResponse, _abc.Awaitable[_model_pb2.ListProvidersResponse]]:
+        """Lists the server's pool of named models."""
+
+    @_abc_1.abstractmethod
+    def ABTest(
+        self,
+        request: _model_pb2.ABTestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_model_pb2.ABTestEvent], _abc.AsyncIterator[_model_pb2.ABTestEvent]]:
+        """Puts one prompt to several models. No tool runs."""
+
+    @_abc_1.abstractmethod
+    def GetTrace(
+        self,
+        request: _trace_pb2.GetTraceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_trace_pb2.Trace, _abc.Awaitable[_trace_pb2.Trace]]:
+        """Returns one turn's model and tool calls, read from the journal."""
 
     @_abc_1.abstractmethod
     def GetHealth(
