@@ -42,6 +42,7 @@ from treadle.store.keys import find_key
 from treadle.store.opening import FILE_NAME, lock_folder
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
+from treadle.telemetry.export import exporting
 from treadle.tools.host import Host
 from treadle.tools.threads import ToolThreads
 from treadle.tools.toolbox import Toolbox
@@ -87,6 +88,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         runtime = Runtime(registry, cache, services)
         sessions = Sessions(session_store, cache, memory, spec.storage.retention.keep_deleted_days)
         retention = Retention(sessions, artifacts, spec.storage.retention)
+        await stack.enter_async_context(exporting(settings, cache, session_store, registry))
         stack.push_async_callback(runtime.drain, 0)
         try:
             await registry.load()

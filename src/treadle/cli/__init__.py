@@ -15,6 +15,7 @@ _MODULES = {
     "agents": "agents",
     "sessions": "sessions",
     "turns": "turns",
+    "trace": "trace",
     "approvals": "approvals",
     "artifacts": "artifacts",
     "mcp": "mcp",

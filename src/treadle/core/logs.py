@@ -2,12 +2,34 @@
 
 import logging
 import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 import structlog
 from structlog.typing import EventDict
 
+Facts = Callable[[], Mapping[str, object]]
 _logger = logging.getLogger("treadle")
+_surrounding: ContextVar[Sequence[Facts]] = ContextVar("treadle_log_facts", default=())
+
+
+@contextmanager
+def logging_with(facts: Facts) -> Iterator[None]:
+    """Adds to each line of this task and of those it starts. Called only for such a line."""
+    token = _surrounding.set(held := [facts])
+    try:
+        yield
+    finally:
+        held.clear()  # for the tasks that outlive the block
+        _surrounding.reset(token)
+
+
+def _with_surroundings(_: object, level: str, event: EventDict) -> EventDict:
+    for facts in _surrounding.get():
+        event = {**facts(), **event}
+    return event
 
 
 def _as_record(_: object, level: str, event: EventDict) -> dict[str, Any]:
@@ -18,7 +40,7 @@ def _as_record(_: object, level: str, event: EventDict) -> dict[str, Any]:
 
 
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    _logger, [_as_record], structlog.stdlib.BoundLogger
+    _logger, [_with_surroundings, _as_record], structlog.stdlib.BoundLogger
 )
 
 
@@ -33,15 +55,25 @@ class _Formatter(logging.Formatter):
         )
 
     def format(self, record: logging.LogRecord) -> str:
-        return str(self._render(None, "", self._stamp(None, "", dict(vars(record)["fields"]))))
+        fields = vars(record).get("fields") or _of_a_library(record)
+        return str(self._render(None, "", self._stamp(None, "", dict(fields))))
+
+
+def _of_a_library(record: logging.LogRecord) -> dict[str, str]:
+    quotes_a_header = record.name == "opentelemetry.util.re"  # which is likely a secret
+    event = "an OTEL_*_HEADERS entry is malformed" if quotes_a_header else record.getMessage()
+    return {"event": event, "level": record.levelname.lower(), "logger": record.name}
 
 
 def log_to(stream: TextIO, level: str, *, as_json: bool) -> None:
     """For a process of our own."""
     handler = logging.StreamHandler(stream)
     handler.setFormatter(_Formatter(as_json=as_json, colors=stream.isatty()))
-    _logger.handlers, _logger.propagate = [handler], False
+    exporters = logging.getLogger("opentelemetry")
+    for logger in (_logger, exporters):
+        logger.handlers, logger.propagate = [handler], False
     _logger.setLevel(level.upper())
+    exporters.setLevel(max(_logger.level, logging.WARNING))
     logging.raiseExceptions = False  # on a full disk, lines are lost in silence
 
 

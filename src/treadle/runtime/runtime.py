@@ -12,12 +12,14 @@ from treadle.core.entries import Ended, Question, Queued, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
+from treadle.core.trace_ids import trace_id_of
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Deployment
 from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
 from treadle.runtime.loop import Services
 from treadle.runtime.session import Session, SessionCache
 from treadle.runtime.turn import Turn
+from treadle.runtime.turn_log import logging_turn
 
 OnBusy = Literal["queue", "reject", "interrupt"]
 _Locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]  # by owner and name
@@ -56,7 +58,8 @@ class Runtime:
     ) -> Turn:
         """With a key that is in use, returns that key's turn. Without a session, makes one."""
         if question.key:
-            request = msgspec.msgpack.encode((session_id, agent, question), order="sorted")
+            asked = msgspec.structs.replace(question, traceparent="")  # a retry has another
+            request = msgspec.msgpack.encode((session_id, agent, asked), order="sorted")
             question = msgspec.structs.replace(question, request=digest_of(request))
         async with (
             _lock(self._arrival_locks, owner, session_id),  # none overtakes a key's look-up
@@ -97,6 +100,12 @@ class Runtime:
             read.tokens_in_use = reply.usage.input + reply.usage.output
         read.finish()
         return read
+
+    async def trace_id(self, turn: Turn) -> str:
+        """Of a turn that is stored. Empty if its session was deleted meanwhile."""
+        with self._sessions.holding(turn.session) as session:
+            record = session.record or await self._store.get(turn.session)
+        return trace_id_of(record, turn.number) if record else ""
 
     def turns_of(self, agent_id: str) -> list[Turn]:
         return [turn for turn in self._tasks if turn.agent_id == agent_id]
@@ -149,13 +158,8 @@ class Runtime:
 
     async def _own(self, session: Session, turn: Turn) -> None:
         try:
-            await Lifecycle(self._stage, session, turn).run()
-        except Exception as error:
-            log_bug("turn failed", error)
-            if not turn.progress.ended:
-                turn.failure = TreadleError(
-                    Code.INTERNAL, "A bug in Treadle. See the server's log."
-                )
+            with logging_turn(session, turn, self._stage.registry.name_of):
+                await self._run(session, turn)
         finally:
             session.turns.remove(turn)
             if session.turns:
@@ -164,6 +168,16 @@ class Runtime:
             self._keyed.pop((turn.session.owner, turn.question.key), None)
             del self._tasks[turn]
             turn.finish()
+
+    async def _run(self, session: Session, turn: Turn) -> None:
+        try:
+            await Lifecycle(self._stage, session, turn).run()
+        except Exception as error:
+            log_bug("turn failed", error)
+            if not turn.progress.ended:
+                turn.failure = TreadleError(
+                    Code.INTERNAL, "A bug in Treadle. See the server's log."
+                )
 
     async def _recover(self, session: Session) -> None:
         await session.load()

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from treadle.api.grpc.calls import require_not_negative
+from treadle.api.grpc.calls import Call, require_not_negative
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Image
+from treadle.core.trace_ids import parent_in
 
 _KEY_BYTES = 256
 _MAX_IMAGES = 20
@@ -29,6 +30,12 @@ def checked(question: Question, text_field: str) -> Question:
         max_rounds=question.max_rounds or 0, timeout_seconds=question.timeout_seconds or 0
     )
     return question
+
+
+def traceparent_of(call: Call) -> str:
+    """W3C Trace Context says to ignore a malformed one."""
+    parent = parent_in(str(call.metadata.get("traceparent", "")).strip())
+    return parent.header if parent else ""
 
 
 def images_of(files: Sequence[bytes]) -> tuple[Image, ...]:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 
 from treadle._proto.treadle.v1 import turns_pb2 as pb
 from treadle.api.grpc.calls import Call, page_of, page_size
-from treadle.api.grpc.questions import checked, images_of
+from treadle.api.grpc.questions import checked, images_of, traceparent_of
 from treadle.api.grpc.turn_events import Cursor, Teller, turn_message
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
@@ -39,6 +39,7 @@ class TurnRpcs:
             timeout_seconds=request.timeout_seconds or None,
             images=images_of(request.images),
             key=request.idempotency_key or call.idempotency_key or secrets.token_hex(16),
+            traceparent=traceparent_of(call),
         )
         turn = await self._runtime.submit(
             call.owner,

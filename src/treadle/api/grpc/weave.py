@@ -10,14 +10,14 @@ from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.grpc.approvals import turn_id
 from treadle.api.grpc.calls import Call, fitted
 from treadle.api.grpc.progress import Narrator, context_state, corrections, turn_cost
-from treadle.api.grpc.questions import checked
+from treadle.api.grpc.questions import checked, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
 
-_NO_EFFECT = ("backend_config", "force_pattern", "enable_trace")
+_NO_EFFECT = ("backend_config", "force_pattern")
 _MAX_SECONDS_AHEAD = 300
 
 
@@ -34,6 +34,7 @@ class WeaveRpcs:
         return pb.WeaveResponse(
             text=fitted(progress.answer),
             session_id=turn.session.id,
+            trace_id=await self._engine.runtime.trace_id(turn),
             agent_id=turn.agent_id,
             cost=turn_cost(progress),
             context_state=context_state(turn),
@@ -56,7 +57,11 @@ class WeaveRpcs:
             await turn.wait_until_stored()
             if turn.number:
                 session_id = quote(turn.session.id, safe=string.punctuation.replace("%", ""))
-                metadata = ("session-id", session_id), ("turn-id", turn_id(session_id, turn.number))
+                metadata = (
+                    ("session-id", session_id),
+                    ("turn-id", turn_id(session_id, turn.number)),
+                    ("trace-id", await self._engine.runtime.trace_id(turn)),
+                )
                 await call.context.send_initial_metadata(metadata)
             async for event in turn.watch(self._engine.spec.server.heartbeat_seconds):
                 for progress in narrator.tell(event):
@@ -81,6 +86,7 @@ class WeaveRpcs:
             request.max_rounds or None,
             request.timeout_seconds or None,
             key=call.idempotency_key,
+            traceparent=traceparent_of(call),
         )
         return await self._engine.runtime.submit(
             call.owner,

@@ -21,10 +21,15 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class GetTraceRequest(_message.Message):
+    """Names one of the caller's turns."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TRACE_ID_FIELD_NUMBER: _builtins.int
     trace_id: _builtins.str
+    """A trace id, a turn id (SESSION/N), or a session id for its last turn. Empty is the caller's
+    latest turn.
+    """
     def __init__(
         self,
         *,
@@ -40,6 +45,8 @@ Global___GetTraceRequest: _TypeAlias = GetTraceRequest  # noqa: Y015
 
 @_typing.final
 class Trace(_message.Message):
+    """One turn, as far as it is stored. Long texts are cut so that it fits a reply."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -49,14 +56,21 @@ class Trace(_message.Message):
     TOTAL_DURATION_MS_FIELD_NUMBER: _builtins.int
     TOTAL_COST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """32 hex digits."""
     session_id: _builtins.str
     total_duration_ms: _builtins.int
     @_builtins.property
-    def root_span(self) -> Global___Span: ...
+    def root_span(self) -> Global___Span:
+        """The turn itself."""
+
     @_builtins.property
-    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]: ...
+    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
+        """The root, then the others by their start."""
+
     @_builtins.property
-    def total_cost(self) -> _weave_pb2.CostInfo: ...
+    def total_cost(self) -> _weave_pb2.CostInfo:
+        """Unset if the price of a call is unknown."""
+
     def __init__(
         self,
         *,
@@ -77,6 +91,8 @@ Global___Trace: _TypeAlias = Trace  # noqa: Y015
 
 @_typing.final
 class Span(_message.Message):
+    """The turn, one try of a model call, a tool call, or a wait."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -109,14 +125,23 @@ class Span(_message.Message):
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """16 hex digits, the same as in the export."""
     parent_id: _builtins.str
+    """For the root: the span in the caller's traceparent, or empty."""
     name: _builtins.str
+    """Such as "invoke_agent support", "chat gpt-5", "execute_tool refund" or "wait approval"."""
     start_time_us: _builtins.int
+    """Microseconds since 1970."""
     end_time_us: _builtins.int
+    """0 while it runs."""
     duration_us: _builtins.int
+    """So far, while it runs."""
     status: _builtins.str
+    """"ok", "error" or "running". The attribute treadle.outcome is finer."""
     @_builtins.property
-    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Under OpenTelemetry's GenAI names, with content. What is not text is JSON."""
+
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___SpanEvent]: ...
     def __init__(
@@ -142,6 +167,8 @@ Global___Span: _TypeAlias = Span  # noqa: Y015
 
 @_typing.final
 class SpanEvent(_message.Message):
+    """A moment in a span, such as a fold, a rule's verdict, a notice or a resume."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final

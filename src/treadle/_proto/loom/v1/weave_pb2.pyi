@@ -140,13 +140,14 @@ class WeaveRequest(_message.Message):
     """How long the turn may take. Cannot exceed a limit set in the agent's file."""
     force_pattern: _builtins.str
     enable_trace: _builtins.bool
+    """Not needed: every turn has a trace."""
     agent_id: _builtins.str
     """An id or a name. If empty: the agent that last answered in the session, else the default one."""
     reset_context: _builtins.bool
     """Hides earlier messages from the model. They stay in the history."""
     @_builtins.property
     def backend_config(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Has no effect, like force_pattern and enable_trace. Trailing metadata `warning` says so."""
+        """Has no effect, like force_pattern. Trailing metadata `warning` says so."""
 
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -199,6 +200,7 @@ class WeaveResponse(_message.Message):
     session_id: _builtins.str
     """Send it with the next request to continue the conversation."""
     trace_id: _builtins.str
+    """For GetTrace. StreamWeave gives it as initial metadata `trace-id`."""
     agent_id: _builtins.str
     """The id of the agent that answered, even if the request gave its name."""
     @_builtins.property

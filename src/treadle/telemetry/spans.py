@@ -1,0 +1,98 @@
+"""A span, in no exporter's terms."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from treadle.core.entries import FailedCall, ModelCall, Reply
+from treadle.core.model import Usage
+from treadle.telemetry import names
+
+Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
+Status = Literal["ok", "error", "running"]
+_CUT = "…[cut]"
+
+
+class Event(NamedTuple):
+    name: str
+    at: float
+    attributes: Attributes
+
+
+@dataclass(slots=True)
+class Span:
+    kind: Literal["turn", "model", "tool", "wait"]
+    id: str
+    parent_id: str
+    name: str
+    start: float
+    attributes: Attributes  # never content
+    end: float = 0.0
+    status: Status = "running"
+    content: dict[str, Any] = field(default_factory=dict)  # texts, and lists of messages
+    events: list[Event] = field(default_factory=list)
+
+    def close(self, at: float, outcome: str, error_type: str = "") -> None:
+        self.end, self.status = max(at, self.start), "error" if error_type else "ok"
+        self.attributes[names.OUTCOME] = outcome
+        if error_type:
+            self.attributes[names.ERROR_TYPE] = error_type
+
+    def content_attributes(self) -> dict[str, str]:
+        return {name: as_text(value) for name, value in self.content.items()}
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def clipped(value: Any, characters: int) -> Any:
+    """Cuts each text inside it, so that messages stay valid JSON."""
+    match value:
+        case str() if len(value) > characters:
+            return value[:characters] + _CUT
+        case list():
+            return [clipped(each, characters) for each in value]
+        case dict():
+            return {key: clipped(each, characters) for key, each in value.items()}
+    return value
+
+
+def model_span(span_id: str, parent_id: str, call: ModelCall, stored_at: float) -> Span:
+    operation = names.model_operation(call.provider)
+    attributes: Attributes = {
+        names.OPERATION: operation,
+        names.PROVIDER: names.provider_name(call.provider),
+        names.MODEL: call.model,
+        names.PURPOSE: "reply" if isinstance(call, Reply) else call.purpose,
+    }
+    if not isinstance(call, FailedCall) or call.usage != Usage():
+        attributes |= usage_attributes(call.usage)
+        attributes |= {names.UNPRICED: 1} if call.cost is None else {names.COST: call.cost}
+    end = stored_at
+    start = end - call.duration_ms / 1000
+    span = Span("model", span_id, parent_id, f"{operation} {call.model}", start, attributes)
+    if isinstance(call, FailedCall):
+        attributes[names.FAILURE] = call.error
+        span.close(end, "cancelled" if call.cause == "cancelled" else "error", call.cause)
+        return span
+    if isinstance(call, Reply):
+        attributes[names.FINISH_REASONS] = (finish_reason(call),)
+        if call.first_text_ms is not None:
+            attributes[names.FIRST_TEXT_MS] = call.first_text_ms
+    span.close(end, "ok")
+    return span
+
+
+def usage_attributes(usage: Usage) -> Attributes:
+    return {
+        names.INPUT_TOKENS: usage.input,
+        names.OUTPUT_TOKENS: usage.output,
+        names.CACHE_READ_TOKENS: usage.cache_read,
+        names.CACHE_WRITE_TOKENS: usage.cache_write,
+    }
+
+
+def finish_reason(reply: Reply) -> str:
+    return names.TOOL_FINISH if reply.calls and reply.stop == "end" else names.FINISHES[reply.stop]
