@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from treadle import events
+    from treadle import events, plugins
     from treadle.client import Approval, CallError, Client, Turn, TurnOptions
     from treadle.core.errors import StartupError
     from treadle.core.tool import ToolContext, ToolError
@@ -24,6 +24,7 @@ __all__ = [
     "__version__",
     "embed",
     "events",
+    "plugins",
     "tool",
 ]
 
@@ -38,8 +39,8 @@ _HOMES = {
 
 def _load(name: str) -> Any:
     # On first use, so that client commands start without the server's libraries.
-    if name == "events":
-        return importlib.import_module("treadle.events")
+    if name in ("events", "plugins"):
+        return importlib.import_module(f"treadle.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -21,18 +21,18 @@ from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Compiler
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import AgentBuilder, Deployment
 from treadle.runtime.approvals import Approvals
+from treadle.runtime.budgets import Budgets
+from treadle.runtime.deployment import AgentBuilder, Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.inspection import Inspection
-from treadle.runtime.loop import Services
 from treadle.runtime.memory import Memory
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.services import Services
 from treadle.runtime.session import SessionCache
 from treadle.runtime.sessions import Sessions
-from treadle.spec.llm import LlmSpec
 from treadle.spec.server import LoggingSpec, ServerSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqliteAgentStore
@@ -80,7 +80,10 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         stack.push_async_callback(cancel_and_wait, [asyncio.create_task(toolbox.run())])
         compiler = make_compiler(settings, providers, toolbox)
         registry = Registry(settings.root, compiler, agent_store, spec.limits.file_bytes)
-        cache, models = SessionCache(session_store, spec.limits), ModelCalls(agent_store)
+        cache = SessionCache(session_store, spec.limits)
+        models = ModelCalls(
+            agent_store, Budgets(session_store.usage, lambda: live.current.spec.budget)
+        )
         memory = Memory(cache, models, spec.limits.running_turns)
         tables = Tables(spec.limits.query_seconds)
         services = Services(session_store, models, memory, tables, spec.limits, toolbox.host)
@@ -110,6 +113,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             runtime,
             Approvals(session_store.turns, cache),
             inspection,
+            providers,
             models,
             toolbox,
             artifacts,
@@ -167,9 +171,9 @@ def log_warnings(settings: Settings) -> None:
 
 def _announce_default_model(providers: Providers) -> None:
     try:
-        model = providers.select(LlmSpec())
+        model = providers.check()
     except UnknownProvider as error:
-        raise StartupError(f"llm.provider: {error}") from None
+        raise StartupError(str(error)) from None
     log.info("default model", model=model.label)
 
 

@@ -18,6 +18,8 @@ _MODULES = {
     "approvals": "approvals",
     "artifacts": "artifacts",
     "mcp": "mcp",
+    "models": "models",
+    "usage": "usage",
     "status": "status",
     "doctor": "doctor",
     "db": "db",

@@ -15,6 +15,7 @@ from treadle._proto.treadle.v1 import (
     status_pb2_grpc,
     store_pb2_grpc,
     turns_pb2_grpc,
+    usage_pb2_grpc,
 )
 from treadle.client.values import CallError
 
@@ -55,6 +56,7 @@ class Connection:
         self.approvals = approvals_pb2_grpc.ApprovalServiceStub(self.channel)
         self.store = store_pb2_grpc.StoreServiceStub(self.channel)
         self.status = status_pb2_grpc.StatusServiceStub(self.channel)
+        self.usage = usage_pb2_grpc.UsageServiceStub(self.channel)
         self._has_connected = self._has_failed = self._is_closed = False
 
     async def connect(self) -> None:

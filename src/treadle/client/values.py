@@ -94,5 +94,5 @@ class Turn:
     tool_calls: int
     input_tokens: int
     output_tokens: int
-    cost_usd: float
+    cost_usd: float | None  # None if the price of any of its calls is unknown
     crashes: int

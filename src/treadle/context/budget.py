@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treadle.context.tokens import Weight
+from treadle.spec.llm import ModelSpec
 from treadle.spec.problems import Report, rejected
 from treadle.spec.project import Definition
 
@@ -83,12 +84,12 @@ def reserve_for(window: int, reserved: int | None, max_tokens: int | None, fixed
 
 
 def plan_budget(
-    definition: Definition, window: int, max_tokens: int | None, fixed: int, report: Report
+    definition: Definition, llm: ModelSpec, window: int, fixed: int, report: Report
 ) -> Budget:
     """Raises SpecError if the ROM and the tools leave no room for a conversation."""
-    llm, memory = definition.spec.llm, definition.spec.memory
+    memory = definition.spec.memory
     keys = memory.memory_compression
-    reserve = reserve_for(window, llm.reserved_output_tokens, max_tokens, fixed)
+    reserve = reserve_for(window, llm.reserved_output_tokens, llm.max_tokens, fixed)
     usable = window - reserve
     room = usable - fixed
     if room < _LEAST_ROOM:
@@ -98,7 +99,7 @@ def plan_budget(
             f"of {window:,}. Shorten them, or raise llm.max_context_tokens if the model has more.",
         )
     for key in ("reserved_output_tokens", "max_tokens"):
-        if (getattr(llm, key) or 0) > reserve:
+        if (getattr(definition.spec.llm, key) or 0) > reserve:
             message = f'"{key}" is cut to {reserve:,}, as the window is {window:,} tokens.'
             report.warn(definition.place("llm", key), message)
     start, release = keys.critical_threshold_percent, keys.warning_threshold_percent

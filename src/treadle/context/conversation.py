@@ -18,11 +18,10 @@ from treadle.core.entries import (
     Started,
     ToolResult,
 )
-from treadle.core.model import Message
+from treadle.core.model import IMAGE_TOKENS, Message
 from treadle.core.progress import Progress
 
 _MESSAGE_TOKENS, _CALL_TOKENS = 4, 8  # what chat templates put around each
-IMAGE_TOKENS = 1_000  # a guess, which the provider's count corrects
 
 
 @dataclass(slots=True)
@@ -139,7 +138,7 @@ class Conversation:
         if isinstance(body, Reply):
             self._awaited = dict.fromkeys(call.id for call in body.calls)
             self._last_frame, self._intact_from = body.frame, self.intact_from(body.frame)
-            if body.usage.input and body.seen >= self._rewritten_seq:
+            if body.usage.input and not body.usage.is_estimate and body.seen >= self._rewritten_seq:
                 self.measured = Measured(body.frame, body.usage.input, len(self.items), self.size)
         if (message := render(entry)) is None:
             return

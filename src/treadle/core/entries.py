@@ -77,7 +77,7 @@ Verdict = Literal["approved", "denied", "answered", "done", "failed", "retry", "
 
 
 class Asked(_Body, frozen=True, tag="asked"):
-    """The turn waits for a person: to approve a call, to answer, or to say how a call ended."""
+    """The turn waits for a person: to approve, answer, say how a call ended, or be the model."""
 
     id: str
     about: AskKind

@@ -70,9 +70,18 @@ class ProviderError(TreadleError):
             _FAULT_CODES[fault], f"{problem}: {said}" if said else problem, f"model_{fault}"
         )
         self.fault = fault
-        self.problem = problem
+        self.problem, self.said = problem, said
         self.retry_after = retry_after
 
     @property
     def loggable(self) -> str:
         return self.problem
+
+    @property
+    def may_pass(self) -> bool:
+        return self.fault in (Fault.PASSING, Fault.RATE_LIMIT)
+
+    @property
+    def is_about_request(self) -> bool:
+        """So it says nothing of the provider's health."""
+        return self.fault in (Fault.BAD_REQUEST, Fault.OVERFLOW)

@@ -1,14 +1,16 @@
 """What is sent to a model and what comes back, in no vendor's terms."""
 
+import math
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 
 from treadle.core.errors import ProviderError
 
 ANY_TOOL = "any"
 DEFAULT_WINDOW = 32_768
+IMAGE_TOKENS = 1_000  # a guess, which the provider's count corrects
 
 
 class ToolCall(Struct, frozen=True):
@@ -80,12 +82,29 @@ class ModelRequest(Struct, frozen=True):
     # that it was written after. Some vendors refuse signed reasoning that does not.
     intact_from: int = 0
 
+    def rough_tokens(self) -> int:
+        """Of the prompt, with no tokenizer: for limits that the true count corrects later."""
+        texts = [self.system, json.encode(self.tools).decode() if self.tools else ""]
+        for message in self.messages:
+            texts += [message.text, *(call.arguments for call in message.calls)]
+        images = sum(len(message.images) for message in self.messages)
+        return sum(map(rough_tokens, texts)) + IMAGE_TOKENS * images
+
+
+def rough_tokens(text: str) -> int:
+    return math.ceil((len(text) if text.isascii() else len(text.encode(errors="replace"))) / 4)
+
 
 class Usage(Struct, frozen=True, omit_defaults=True):
     input: int = 0  # the whole prompt, cache reads and writes included
     output: int = 0  # reasoning included
     cache_read: int = 0
     cache_write: int = 0
+    is_estimate: bool = False  # ours, as the provider reported none
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -93,6 +112,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.output + other.output,
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
+            self.is_estimate or other.is_estimate,
         )
 
 
@@ -110,6 +130,7 @@ class Waiting(Struct, frozen=True):
 
     reason: str
     after: ProviderError | None = None  # the failure of the try that this wait follows
+    seconds: float = 0  # until the next try, where that is known
 
 
 class Finished(Struct, frozen=True):

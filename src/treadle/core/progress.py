@@ -6,6 +6,7 @@ from treadle.core.entries import (
     Ended,
     Entry,
     Failing,
+    ModelCall,
     Notice,
     Question,
     Queued,
@@ -37,6 +38,7 @@ class Progress:
     is_suspended: bool = False
     usage: Usage = field(default_factory=Usage)
     cost: float = 0.0
+    unpriced: set[str] = field(default_factory=set)  # models whose cost is not in that
     answer: str = ""
     failing: Ended | None = None
     ended: Ended | None = None
@@ -48,6 +50,10 @@ class Progress:
         self.cost += cost_of(body)
         self.began_at, self.updated_at = self.began_at or entry.at, entry.at
         self.tools.apply(entry)
+        if isinstance(body, ModelCall):
+            self.usage += body.usage
+            if body.cost is None:
+                self.unpriced.add(f"{body.provider}/{body.model}")
         match body:
             case Started():
                 self.agent_id, self.question = body.agent_id, body.question
@@ -56,14 +62,12 @@ class Progress:
                 self.last_reply, self.answer = body, body.text
                 self.model_calls += 1
                 self.cut_replies = self.cut_replies + 1 if body.calls and body.stop != "end" else 0
-                self.usage += body.usage
             case Ended():
                 self.ended = body
             case Queued():
                 self.agent_id, self.question = body.agent_id, body.question
             case SideCall():
                 self.side_calls += 1
-                self.usage += body.usage
             case Notice():
                 self.notices.append(body)
                 self.answer = body.text if body.purpose == "no_answer" else self.answer

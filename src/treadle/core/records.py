@@ -6,7 +6,17 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from treadle.core.entries import Asked, Decided
+from treadle.core.entries import (
+    Asked,
+    Body,
+    Decided,
+    FailedCall,
+    ModelCall,
+    ModelRole,
+    Reply,
+    ToolResult,
+)
+from treadle.core.model import Usage
 
 DEFAULT_OWNER = "default-user"
 
@@ -37,6 +47,33 @@ class SessionRecord(Struct, frozen=True):
     restore_from: int = 1  # no earlier entry bears on what the model sees now
     messages: int = 0
     cost: float = 0.0
+    tokens: int = 0
+    # What callers switched to: by agent and role, a provider or pool entry, and a model.
+    models: dict[str, dict[ModelRole, tuple[str, str]]] = {}
+
+
+class Charge(NamedTuple):
+    """A row of usage: one model call, or what one tool call cost. It holds no content."""
+
+    at: float
+    owner: str
+    agent_id: str
+    purpose: str
+    provider: str
+    model: str
+    is_failed: bool
+    usage: Usage
+    cost: float | None  # None if the price is unknown
+
+
+def charge_for(body: Body, at: float, owner: str, agent_id: str) -> Charge | None:
+    if isinstance(body, ModelCall):
+        purpose = "reply" if isinstance(body, Reply) else body.purpose
+        what = purpose, body.provider, body.model, isinstance(body, FailedCall)
+        return Charge(at, owner, agent_id, *what, body.usage, body.cost)
+    if isinstance(body, ToolResult) and body.cost:
+        return Charge(at, owner, agent_id, "tool", "tool", body.name, False, Usage(), body.cost)
+    return None
 
 
 class TurnRecord(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Protocol, runtime_checkab
 
 import msgspec
 
-from treadle.core.model import ToolCall, ToolSchema
+from treadle.core.model import Image, ToolCall, ToolSchema
 
 _OBJECT = msgspec.json.Decoder(dict[str, Any] | None)
 
@@ -57,6 +57,9 @@ class ToolContext:
     agent: str
     idempotency_key: str = ""  # of this call alone, and the same each time that it is tried
     _charge: Callable[[float], None] = field(default=lambda _: None, repr=False, compare=False)
+    _look: Callable[[Image, str], Awaitable[str]] | None = field(
+        default=None, repr=False, compare=False
+    )
 
     def charge(self, dollars: float) -> None:
         """Count what the call is about to spend. Raises ToolError if that is past `max_cost`."""

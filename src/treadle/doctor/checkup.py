@@ -11,8 +11,7 @@ from treadle.doctor.programs import check_mcp_commands, check_sandbox
 from treadle.doctor.storage import check_storage
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Survey
-from treadle.runtime.agent import Deployment
-from treadle.spec.llm import LlmSpec
+from treadle.runtime.deployment import Deployment
 from treadle.spec.problems import Problem, SpecError
 from treadle.spec.settings import Settings, load_settings
 from treadle.survey import survey_project
@@ -44,9 +43,9 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     yield from _file_findings("settings", settings.warnings)
     yield from check_storage(settings)
     try:
-        default = Providers(settings.spec, settings.environ, settings.root).select(LlmSpec())
+        default = Providers(settings.spec, settings.environ, settings.root).check()
     except UnknownProvider as error:
-        yield from_message("model", "error", f"llm.provider: {error}", "Correct it.")
+        yield from_message("model", "error", str(error), "Correct it.")
         return
     survey = survey_project(settings)
     uses = _uses(survey)
@@ -60,8 +59,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
 def _uses(survey: Survey[Deployment]) -> dict[str, Use]:
     uses: dict[str, Use] = {}
     for name, built in survey.built.items():
-        models = built.agent.model, built.agent.compressor.model
-        for label, model in {model.label: model for model in models}.items():
+        for label, model in {model.label: model for model in built.agent.models}.items():
             uses.setdefault(label, Use(model, [])).agents.append(name)
     return uses
 
@@ -90,5 +88,6 @@ def _file_findings(check: str, problems: Iterable[Problem]) -> Iterator[Finding]
 
 def _secrets(settings: Settings) -> list[str]:
     named = {**settings.environ, **dict(settings.spec.llm), **dict(settings.spec.storage.sqlite)}
-    values = (str(value).strip() for name, value in named.items() if _SECRET_NAME.search(name))
+    pairs = [*named.items(), *(pair for entry in settings.spec.providers for pair in entry)]
+    values = (str(value).strip() for name, value in pairs if _SECRET_NAME.search(name))
     return sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -9,8 +9,8 @@ from treadle.core.errors import ProviderError
 from treadle.doctor.findings import Finding, Level, from_message
 from treadle.providers.chat_completions import ChatCompletions
 from treadle.providers.http import Endpoint, decode_json
+from treadle.providers.model import Model
 from treadle.providers.retry import Retrying
-from treadle.providers.selection import Model
 
 _ANSWER_SECONDS = 5
 _AGENTS_NAMED = 5

@@ -15,6 +15,7 @@ class Vendor:
     name: str
     default_model: str
     catalogue_id: str = ""  # in genai-prices
+    sees_images: bool = True
 
 
 VENDORS: Mapping[str, Vendor] = {  # also under their other names

@@ -224,4 +224,5 @@ def _usage(usage: Any) -> Usage:
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
         details.get("cache_write_tokens"),
     )
-    return Usage(*(min(max(int(count or 0), 0), _MAX_COUNT) for count in counts))
+    a, b, c, d = (min(max(int(count or 0), 0), _MAX_COUNT) for count in counts)
+    return Usage(a, b, c, d)

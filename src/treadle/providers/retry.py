@@ -2,24 +2,24 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import count
 
-from treadle.core.errors import Fault, ProviderError
+from treadle.core.errors import ProviderError
 from treadle.core.model import ModelEvent, ModelRequest, Provider, Waiting
-
-_MAX_WAIT_SECONDS = 60
+from treadle.spec.llm import RateLimitSpec
 
 
 @dataclass(frozen=True)
 class Retrying:
     provider: Provider
-    retries: int
-    first_wait: float
+    terms: RateLimitSpec
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        retries, longest = self.terms.max_retries, self.terms.max_wait_seconds
         for attempt in count():
             try:
                 async with aclosing(self.provider.stream(request)) as events:
@@ -28,13 +28,16 @@ class Retrying:
                 return
             except ProviderError as error:
                 asked = error.retry_after or 0
-                passing = error.fault in (Fault.PASSING, Fault.RATE_LIMIT)
-                if not passing or attempt >= self.retries or asked > _MAX_WAIT_SECONDS:
+                if not error.may_pass or attempt >= retries or asked > longest:
                     raise
-                backoff = min(self.first_wait * 2**attempt, _MAX_WAIT_SECONDS)
-                wait = max(asked, backoff * random.uniform(0.5, 1))
-                yield Waiting(f"{error.problem}. Trying again in {wait:.1f} s.")
-                await asyncio.sleep(wait)
+                backoff = min(self.terms.retry_backoff_ms / 1000 * 2**attempt, longest)
+                # Those who were told the same wait must not all come back at the same moment.
+                wait = max(
+                    asked + backoff * random.uniform(0, 0.5), backoff * random.uniform(0.5, 1)
+                )
+                until = time.monotonic() + wait
+                yield Waiting(f"{error.problem}. Trying again in {wait:.1f} s.", error, wait)
+                await asyncio.sleep(until - time.monotonic())
 
     async def aclose(self) -> None:
         await self.provider.aclose()

@@ -1,4 +1,4 @@
-"""Following the server's file, whose `mcp` and `tools` blocks apply without a restart."""
+"""Following the server's file, some of whose blocks apply without a restart."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from treadle.registry.folder import Content, read_bounded
 from treadle.spec.problems import SpecError
 from treadle.spec.settings import Settings, load_settings
 
-_LIVE_BLOCKS = ("mcp", "tools")
+_LIVE_BLOCKS = ("mcp", "tools", "budget")
 _LOOK_SECONDS = 0.25
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from treadle.core.entries import Asked, AskKind, Decided
-from treadle.core.model import ToolCall
-from treadle.core.tool import Action, ToolContext, ToolError
+from treadle.core.tool import ToolContext, ToolError
 from treadle.tools.function import tool
 
 if TYPE_CHECKING:
@@ -29,18 +28,20 @@ class Asker:
 
     session: "Session"
     turn: "Turn"
-    call: ToolCall
-    action: Action
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+    secrets: Collection[str] = ()
 
     async def ask(self, about: AskKind, question: str, seconds: float | None) -> Decided:
         session, turn, ledger = self.session, self.turn, self.turn.progress.tools
-        arguments = _as_shown(self.action)
-        asked = ledger.asks.get((self.call.id, about))
+        arguments = self._as_shown()
+        asked = ledger.asks.get((self.call_id, about))
         if asked is None or asked.arguments != arguments:  # a decision binds those it was shown
             stale = asked
             expiry = None if seconds is None else time.time() + seconds
             name = f"apr_{secrets.token_hex(6)}"
-            asked = Asked(name, about, self.call.id, self.call.name, arguments, question, expiry)
+            asked = Asked(name, about, self.call_id, self.tool, arguments, question, expiry)
             if stale:
                 await decide(session, turn, Decided(stale.id, "closed"))
             await session.append(turn, asked)
@@ -55,14 +56,13 @@ class Asker:
                         await session.changed.next().wait()
         return ledger.decisions[asked.id]
 
-
-def _as_shown(action: Action) -> str:
-    """Only whole arguments are hidden, so that a model cannot hide others by nesting them."""
-    shown = {
-        name: "[hidden]" if value and (name == "api_key" or name in action.secrets) else value
-        for name, value in action.arguments.items()
-    }
-    return json.dumps(shown, ensure_ascii=False, sort_keys=True)
+    def _as_shown(self) -> str:
+        """Only whole arguments are hidden, so that a model cannot hide others by nesting them."""
+        shown = {
+            name: "[hidden]" if value and (name == "api_key" or name in self.secrets) else value
+            for name, value in self.arguments.items()
+        }
+        return json.dumps(shown, ensure_ascii=False, sort_keys=True)
 
 
 async def decide(session: "Session", turn: "Turn", decision: Decided) -> bool:

@@ -1,19 +1,20 @@
-"""Circuit breakers: a tool whose service keeps failing is left alone for a while."""
+"""Circuit breakers: a tool or a model that keeps failing is left alone for a while."""
 
 import time
 from collections import OrderedDict
+from collections.abc import Hashable
 
+from treadle.spec.llm import RateLimitSpec
 from treadle.spec.tools import ExecutorSpec
 
 _MOST = 10_000
-Key = tuple[str, str]  # a user and a tool, so that one user's calls cannot lock out another's
 
 
 class Breakers:
     def __init__(self) -> None:
-        self._faults: OrderedDict[Key, tuple[int, float]] = OrderedDict()  # count, time of the last
+        self._faults: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()  # count, last time
 
-    def wait_for(self, key: Key, settings: ExecutorSpec) -> float:
+    def wait_for(self, key: Hashable, settings: ExecutorSpec | RateLimitSpec) -> float:
         """Seconds until a call may go through. After the wait, one call tries for all."""
         faults, at = self._faults.get(key, (0, 0.0))
         if faults < settings.breaker_failures:
@@ -23,7 +24,7 @@ class Breakers:
         self._faults[key] = faults, time.monotonic()
         return 0
 
-    def record(self, key: Key, *, is_fault: bool) -> None:
+    def record(self, key: Hashable, *, is_fault: bool) -> None:
         faults, _ = self._faults.pop(key, (0, 0.0))
         if is_fault:
             self._faults[key] = faults + 1, time.monotonic()

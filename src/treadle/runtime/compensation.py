@@ -7,7 +7,6 @@ from treadle.core.entries import Compensation, Judged
 from treadle.core.ledger import Step
 from treadle.core.text import clip_bytes
 from treadle.core.tool import Action, Tool, ToolError, parse_arguments
-from treadle.runtime.asking import Asker
 from treadle.runtime.attempts import Attempt, attempt, describe
 from treadle.runtime.kit import Kit
 from treadle.runtime.tool_call import Workshop
@@ -54,7 +53,7 @@ async def _undo(shop: Workshop, step: Step, undo: Tool) -> Attempt:
             why = f"denied: {ruling.rule} wants an approval, which a failed turn cannot ask for."
             return Attempt("denied", why)
     await shop.session.append(shop.turn, Compensation(step.seq, name))
-    asker = Asker(shop.session, shop.turn, step.call, action)
+    asker = shop.asker(step.call, action)
     context = shop.context(undo, asker, step.reply_seq, [])
     return await attempt(action, undo.contract, context, shop.policy.server.executor)
 

@@ -11,7 +11,7 @@ _FAILURES_TO_WITHDRAW = 5
 _NEAR_PERCENT = 80
 _LEAST_LIMIT = 5  # below it, a reminder would come with the wrap-up
 _DEMANDS = 2
-CORRECTIONS = ("nudge", "required", "escalation", "withdrawn")
+CORRECTIONS = ("nudge", "required", "escalation", "withdrawn", "format")
 
 
 def corrections(progress: Progress, config: ConfigSpec, model_calls: int) -> list[Notice]:
@@ -55,6 +55,14 @@ def demand(progress: Progress, owed: str) -> Notice | Ended:
         return Notice("required", f"Call {what} before you answer.")
     message = f"The model would not call {what}, which tools.require_first demands."
     return Ended("failed", Code.FAILED_PRECONDITION, message, "required_tool")
+
+
+def demand_format(progress: Progress, flaw: str) -> Notice | Ended:
+    """For an answer that does not meet its agent's schema."""
+    if len(progress.noticed("format")) < _DEMANDS:
+        return Notice("format", f"Answer again, with JSON alone that meets the schema: {flaw}.")
+    message = f"The model's answers did not meet llm.output_schema: {flaw}."
+    return Ended("failed", Code.FAILED_PRECONDITION, message, "output_schema")
 
 
 def _reminder(used: int, limit: int, what: str) -> list[Notice]:

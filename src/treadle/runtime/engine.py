@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from treadle.providers.selection import Providers
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Deployment
 from treadle.runtime.approvals import Approvals
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.inspection import Inspection
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.retention import Retention
@@ -26,6 +27,7 @@ class Engine:
     runtime: Runtime
     approvals: Approvals
     inspection: Inspection
+    providers: Providers
     models: ModelCalls
     toolbox: Toolbox
     artifacts: ArtifactStore

@@ -10,6 +10,7 @@ from treadle.core.records import SessionRecord
 from treadle.runtime.engine import Engine
 from treadle.store.removal import Choice
 from treadle.store.sessions import SessionStore
+from treadle.store.usage import GROUPS, UsageFilter
 
 _SESSION_FIELDS = ("id", "owner", "name", "backend", "metadata", "created_at", "updated_at", "cost")
 _ARTIFACTS_AT_ONCE = 100
@@ -42,6 +43,14 @@ async def user_files(engine: Engine, owner: str, size: int) -> AsyncIterator[tup
             yield f"sessions/{record.number}/session.json", msgspec.json.encode(about)
             async for piece in journal_pieces(store, record, size):
                 yield f"sessions/{record.number}/journal.jsonl", piece
+    if totals := await store.usage.totals(UsageFilter(owner=owner), GROUPS):
+        rows = (
+            {**total._asdict(), "agent": engine.registry.name_of(total.agent_id)}
+            for total in totals
+        )
+        data = msgspec.json.encode(list(rows))
+        for start in range(0, len(data), size):
+            yield "usage.json", data[start : start + size]
     after = 0
     while page := await engine.artifacts.every(owner, after, _ARTIFACTS_AT_ONCE):
         for artifact in page:

@@ -11,9 +11,10 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.tasks import in_daemon_thread, uninterrupted
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Agent, Deployment
+from treadle.runtime.agent import Agent
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.lifecycle import close_abandoned
-from treadle.runtime.loop import Services
+from treadle.runtime.services import Services
 from treadle.runtime.session import NO_TURN, Session
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.weighing import estimate
@@ -65,7 +66,7 @@ class Inspection:
         if sent:
             return View(conversation, await load_frame(sent.frame, self.blob), reply)
         try:
-            agent = self._agent(record)
+            agent = await self._agent(record)
             is_bare = agent in self.services.without_tools
             return View(
                 conversation, agent.bare_frame if is_bare else agent.frame_for(conversation), None
@@ -82,14 +83,14 @@ class Inspection:
                 pins = {at: text for at, text in session.conversation.pins.items() if at != seq}
                 if is_pinned:
                     pins[seq] = f"msg:{seq} {speaker(entry)}: {whole_text(entry)}"
-                    await _require_room(pins, self._agent(record))
+                    await _require_room(pins, await self._agent(record))
                 if pins != session.conversation.pins:
                     await session.append(NO_TURN, Pinned(pins))
             return sorted(pins)
 
     async def compact(self, key: SessionKey, keep_turns: int) -> Compaction:
         async with self.sessions.using(key) as (session, record):
-            agent = self._agent(record)
+            agent = await self._agent(record)
             before, in_view = await estimate(session, agent), _in_view(session)
             await self.services.memory.compact(session, agent, keep_turns)
             folded = len(in_view - _in_view(session))
@@ -136,13 +137,14 @@ class Inspection:
                 return entry
         return None
 
-    def _agent(self, record: SessionRecord) -> Agent:
+    async def _agent(self, record: SessionRecord) -> Agent:
         slot = self.registry.find(record.agent_id)
         if slot.live is None:
             raise TreadleError(
                 Code.FAILED_PRECONDITION, f'The agent "{slot.name}" has no working revision.'
             )
-        return slot.live.agent.latest
+        switches = record.models.get(record.agent_id)
+        return await slot.live.agent.current(switches) if switches else slot.live.agent.latest
 
 
 def _in_view(session: Session) -> set[int]:

@@ -21,9 +21,11 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Agent, Deployment
+from treadle.runtime.agent import Agent
 from treadle.runtime.compensation import compensate, to_undo
-from treadle.runtime.loop import Services, TurnLoop
+from treadle.runtime.deployment import Deployment
+from treadle.runtime.loop import TurnLoop
+from treadle.runtime.services import Services
 from treadle.runtime.session import Session, with_stub
 from treadle.runtime.steps import allowed, closing, loose_ends
 from treadle.runtime.tool_call import Workshop
@@ -109,7 +111,9 @@ class Lifecycle:
         await close_abandoned(session)
         if started := turn.progress.started:
             self._built = await self.stage.registry.built(started.agent_id, started.revision)
-            agent = turn.agent = await self._built.agent.for_turn()
+            agent = turn.agent = await self._built.agent.for_turn(
+                session.switches(started.agent_id)
+            )
             if not await self._resume(timers):
                 return _SET_ASIDE
         else:
@@ -123,7 +127,7 @@ class Lifecycle:
     async def _start(self) -> Agent:
         session, turn, question = self.session, self.turn, self.turn.question
         turn.agent_id, self._built = self.stage.registry.serving(session.agent_for(turn))
-        agent = turn.agent = await self._built.agent.for_turn()
+        agent = turn.agent = await self._built.agent.for_turn(session.switches(turn.agent_id))
         started = Started(turn.agent_id, self._built.revision.digest, question)
         text = whole_text(Entry(0, 0, 0, started))
         stub = await stub_if_over(text, question_limit(session, agent), None, agent.budget.result)
@@ -204,9 +208,13 @@ class Lifecycle:
             await session.append_these(turn, lambda: closing(progress, ending))
 
     async def _compensate(self, _: ExitStack) -> None:
-        agent, host = self.turn.agent, self.stage.services.host
+        agent, services = self.turn.agent, self.stage.services
         assert agent is not None
-        await compensate(Workshop(self.session, self.turn, agent, host, agent.kit.tools))
+        await compensate(
+            Workshop(
+                self.session, self.turn, agent, services.host, services.models, agent.kit.tools
+            )
+        )
 
     async def _take_stock(self, agent: Agent) -> None:
         session, turn = self.session, self.turn

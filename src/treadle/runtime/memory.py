@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from treadle.context import tokens
 from treadle.context.relief import Plan, Pressure, plan_by_count, plan_compaction, plan_relief
-from treadle.core.entries import Evicted, Folded, SideCall
+from treadle.core.entries import Body, Evicted, Folded
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.model import Waiting
 from treadle.core.tasks import cancel_and_wait
 from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.payer import Payer, in_session
 from treadle.runtime.session import NO_TURN, Session, SessionCache
 from treadle.runtime.summaries import summarise
 from treadle.runtime.turn import Turn
@@ -146,8 +147,13 @@ class Memory:
         return None
 
     async def _apply(self, session: Session, agent: Agent, plan: Plan, base: "_Base") -> None:
-        async def record(*bodies: SideCall | Evicted | Folded) -> None:
+        async def record(*bodies: Body) -> None:
             await session.append(self._running[session].payer or NO_TURN, *bodies)
+
+        def payer() -> Payer:
+            """The turn that waits now, which may have ended by the time that the call does."""
+            waiting = self._running[session].payer
+            return replace(in_session("summary", session, agent, waiting), record=record)
 
         bodies: list[Evicted | Folded] = [Evicted(plan.stubs)] if plan.stubs else []
         if plan.folds:
@@ -156,9 +162,7 @@ class Memory:
             # The summariser reads the kept question too, as the steps after it make no sense alone.
             region = sorted(plan.folded + kept, key=lambda item: item.seq) if plan.folded else []
             scale = session.meter.scale if _summarises_itself(agent) else 1.0
-            written, extract = await summarise(
-                agent, base.fold, region, self._models, record, scale
-            )
+            written, extract = await summarise(base.fold, region, self._models, payer, scale)
         async with session.viewing:
             if _Base.of(session) != base:  # a reset, or another fold, came between
                 return
@@ -192,16 +196,20 @@ class _Base:
 
 
 def _summarises_itself(agent: Agent) -> bool:
-    return agent.compressor.model.label == agent.model.label
+    return any(each.model.label == agent.model.label for each in agent.compressors)
 
 
 def _narrowed(agent: Agent, refused: int) -> Agent:
     """For a window known to be under `refused` tokens, which a full-size summary might fill."""
-    budget, compressor = agent.budget, agent.compressor
+    budget = agent.budget
     summary = min(budget.summary, max((refused - budget.fixed) // 6, _LEAST_SUMMARY))
-    if _summarises_itself(agent):
-        compressor = replace(compressor, usable=min(compressor.usable, refused))
-    return replace(agent, budget=replace(budget, summary=summary), compressor=compressor)
+    compressors = tuple(
+        replace(each, usable=min(each.usable, refused))
+        if each.model.label == agent.model.label
+        else each
+        for each in agent.compressors
+    )
+    return replace(agent, budget=replace(budget, summary=summary), compressors=compressors)
 
 
 async def _routine_plan(session: Session, agent: Agent) -> Plan:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log, log_bug
-from treadle.runtime.sessions import DAY, Sessions
+from treadle.core.units import DAY
+from treadle.runtime.sessions import Sessions
 from treadle.spec.storage import RetentionSpec
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.removal import Choice
@@ -52,7 +53,11 @@ class Retention:
         artifacts = await self._artifacts.count_every(owner)
         if not dry_run:
             await self._removal.doom_uploads(owner)
-        removed = await self.remove(Choice(owner), purge=True, dry_run=dry_run)
+        removed = await self._mark(Choice(owner), purge=True, dry_run=dry_run)
+        if not dry_run:  # only now, as ending a turn may add to its usage
+            await self._sessions.store.usage.disown(owner)
+            self._removal.note_remains()
+            removed.is_unfinished = not await self._removal.finish_purges()
         removed.artifacts = artifacts
         return removed
 
@@ -63,6 +68,7 @@ class Retention:
             idle = await self._mark(choice, purge=False, dry_run=False)
         choice = Choice(deleted_before=now - spec.keep_deleted_days * DAY)
         expired = await self.remove(choice, purge=True, dry_run=False)
+        await self._sessions.store.usage.drop_calls(now - spec.usage_days * DAY)
         if idle.sessions or expired.sessions:
             log.info("applied retention", idle=idle.sessions, expired=expired.sessions)
 

@@ -13,9 +13,9 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Deployment
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
-from treadle.runtime.loop import Services
+from treadle.runtime.services import Services
 from treadle.runtime.session import Session, SessionCache
 from treadle.runtime.turn import Turn
 

@@ -17,6 +17,7 @@ from treadle.core.entries import Body, Entry, Started, ToolResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.tasks import uninterrupted
+from treadle.runtime.cast import Switches
 from treadle.runtime.signal import Signal
 from treadle.runtime.turn import Turn
 from treadle.spec.limits import Limits
@@ -64,6 +65,9 @@ class Session:
         ahead = takewhile(lambda each: each is not turn, self.turns)
         named = [each.wanted_agent for each in (*ahead, turn) if each.wanted_agent]
         return named[-1] if named else self.record.agent_id if self.record else ""
+
+    def switches(self, agent_id: str) -> Switches:
+        return self.record.models.get(agent_id, {}) if self.record else {}
 
     def blank_record(
         self,
@@ -117,7 +121,9 @@ class Session:
             for seq, draft in enumerate(drafts, first)
         ]
         try:
-            self.record = await self._store.append(before, entries, self.conversation.restore_from)
+            self.record = await self._store.append(
+                before, entries, self.conversation.restore_from, is_live=True
+            )
         except TreadleError:
             self._is_loaded = False  # a commit that failed may still have reached the disk
             raise

@@ -17,7 +17,6 @@ from treadle.runtime.session import Session, SessionCache
 from treadle.store.removal import Choice, Found
 from treadle.store.sessions import SessionStore
 
-DAY = 86400
 _DELETED = Ended("cancelled", Code.ABORTED, "The session was deleted during the turn.")
 
 

@@ -16,7 +16,7 @@ from treadle.core.entries import (
 from treadle.core.model import ToolCall
 from treadle.core.progress import Progress
 from treadle.core.text import shorten
-from treadle.runtime.correction import corrections, demand, truncation_failure
+from treadle.runtime.correction import corrections, demand, demand_format, truncation_failure
 from treadle.spec.agent import ConfigSpec
 
 
@@ -58,15 +58,16 @@ def next_step(progress: Progress, config: ConfigSpec) -> CallModel | RunTools | 
     return Record(notices) if notices else CallModel(with_tools=True)
 
 
-def after_reply(progress: Progress, reply: Reply, owed_call: str) -> list[Body]:
-    """What goes into one commit with a reply."""
+def after_reply(progress: Progress, reply: Reply, owed_call: str, flaw: str = "") -> list[Body]:
+    """What goes into one commit with a reply. `flaw` is how it breaks llm.output_schema."""
     if reply.calls:
         return []
-    if not reply.text.strip() and progress.wrapping_up:
+    if not (reply.text.strip() or flaw) and progress.wrapping_up:
         answer = "The turn reached its limit before the model gave an answer. Ask it to go on."
         return [Notice("no_answer", answer), Ended("completed")]
-    if owed_call and not progress.wrapping_up:
-        response = demand(progress, owed_call)
+    owed_call = "" if progress.wrapping_up else owed_call
+    if owed_call or flaw:
+        response = demand(progress, owed_call) if owed_call else demand_format(progress, flaw)
         return [Failing(response) if isinstance(response, Ended) else response]
     if not reply.text.strip() and reply.stop == "end" and not progress.noticed("nudge"):
         return [Notice("nudge", "Your reply was empty. Please answer now.")]

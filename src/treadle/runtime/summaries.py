@@ -1,18 +1,20 @@
 """Writing the summary of a fold. This never fails for a model's sake."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from treadle.context import summary, tokens
 from treadle.context.conversation import Item
-from treadle.core.entries import Folded, SideCall
-from treadle.core.errors import ProviderError
+from treadle.core.entries import Folded
+from treadle.core.errors import Fault, ProviderError, TreadleError
 from treadle.core.logs import log
 from treadle.core.model import Message
 from treadle.core.tasks import in_daemon_thread
-from treadle.runtime.agent import Agent
-from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.agent import Compressor
+from treadle.runtime.budgets import REFUSALS
+from treadle.runtime.model_calls import Answer, ModelCalls
+from treadle.runtime.payer import Payer
 
 _MAX_PIECES = 200
 _LEAST_PIECE = 48
@@ -21,32 +23,40 @@ _MARGIN = 0.85  # for a tokenizer other than ours
 
 
 async def summarise(
-    agent: Agent,
     base: Folded | None,
     items: Sequence[Item],
     models: ModelCalls,
-    record: Callable[[SideCall], Awaitable[None]],
+    payer: Callable[[], Payer],
     scale: float,
 ) -> tuple[str, str]:
-    """The summary, and an extract of whatever the model could not add to it."""
-    compressor, cap = agent.compressor, agent.budget.summary
+    """The summary, and an extract of whatever no model could add to it."""
+    agent = payer().agent
+    cap = agent.budget.summary
     written, extract = (base.summary, base.extract) if base else ("", "")
 
     def cut_up() -> tuple[int, list[tuple[int, str]]]:
+        # For the smallest window, as any of them may have to take a piece.
         room = (
-            int(compressor.usable * _MARGIN / scale) - compressor.frame.weight.tokens - _TAGS_TOKENS
+            min(
+                (
+                    int(each.usable * _MARGIN / scale) - each.frame.weight.tokens
+                    for each in agent.compressors
+                ),
+                default=0,
+            )
+            - _TAGS_TOKENS
         )
         limit = min(int(cap * summary.WRITTEN_SHARE), room // 3)
         piece = room - max(limit, tokens.count(f"{written}\n{extract}"))
-        return limit, list(
-            islice(summary.pieces(items, piece), _MAX_PIECES + 1)
-        ) if piece >= _LEAST_PIECE else []
+        if piece < _LEAST_PIECE:
+            return limit, []
+        return limit, list(islice(summary.pieces(items, piece), _MAX_PIECES + 1))
 
     limit, pieces = await in_daemon_thread(cut_up)
     left_from = 0
     for number, (left_from, piece) in enumerate(pieces):  # noqa: B007 (read after a break)
         old = f"{written}\n{extract}".strip()
-        new = await _ask(agent, old, piece, limit, models, record) if number < _MAX_PIECES else None
+        new = await _ask(old, piece, limit, models, payer()) if number < _MAX_PIECES else None
         if new is None:
             break
         written, extract = new, ""
@@ -60,30 +70,26 @@ async def summarise(
     return await in_daemon_thread(bounded)
 
 
-async def _ask(
-    agent: Agent,
-    old: str,
-    piece: str,
-    limit: int,
-    models: ModelCalls,
-    record: Callable[[SideCall], Awaitable[None]],
-) -> str | None:
-    model, frame = agent.compressor.model, agent.compressor.frame
-    messages = [Message("user", summary.request_text(old, piece, limit))]
+async def _ask(old: str, piece: str, limit: int, models: ModelCalls, payer: Payer) -> str | None:
+    agent, messages = payer.agent, [Message("user", summary.request_text(old, piece, limit))]
+
+    async def ask(compressor: Compressor) -> Answer:
+        request = compressor.frame.request("", messages, watched=False)
+        try:
+            async with asyncio.timeout(agent.spec.memory.memory_compression.timeout_seconds):
+                return await models.side_call(payer, compressor.model, request)
+        except TimeoutError:
+            raise ProviderError(Fault.PASSING, "it timed out") from None
+
     try:
-        async with asyncio.timeout(agent.compressor.timeout_seconds):
-            reply = await models.call(model, frame, "", messages, None)
-    except (ProviderError, TimeoutError) as error:
-        why = error.loggable if isinstance(error, ProviderError) else "it timed out"
+        answer = await models.first_that_works(agent.compressors, lambda each: each.model, ask)
+    except TreadleError as error:
+        if not (isinstance(error, ProviderError) or error.cause in REFUSALS):
+            raise
+        why = error.loggable
     else:
-        settings = model.settings
-        await record(
-            SideCall(
-                "summary", settings.provider, settings.model, reply.usage, model.cost(reply.usage)
-            )
-        )
-        text = reply.text.replace("\0", "").strip()
-        if reply.stop == "blocked" or (reply.stop == "length" and len(text) < len(old)):
+        text, stop = answer.finished.text.replace("\0", "").strip(), answer.finished.stop
+        if stop == "blocked" or (stop == "length" and len(text) < len(old)):
             why = "it was cut short"
         elif new := await in_daemon_thread(
             lambda: summary.accepted(text, f"{old}\n{piece}", limit)

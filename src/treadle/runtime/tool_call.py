@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from treadle.core.entries import Body, Decided, Judged, ToolResult, ToolStarted
 from treadle.core.logs import log
@@ -14,6 +15,8 @@ from treadle.core.tool import Action, Tool, ToolError, parse_arguments
 from treadle.runtime.agent import Agent
 from treadle.runtime.asking import Asker, CallContext
 from treadle.runtime.attempts import Attempt, Purse, attempt, describe
+from treadle.runtime.looking import look
+from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 from treadle.tools.host import Host
@@ -32,6 +35,7 @@ class Workshop:
     turn: Turn
     agent: Agent
     host: Host
+    models: ModelCalls
     tools: Mapping[str, Tool]
     purses: dict[str, Purse] = field(default_factory=dict)
 
@@ -47,6 +51,9 @@ class Workshop:
     def judge_undo(self, tool: Tool, action: Action) -> Ruling | None:
         return self.policy.judge_undo(tool, action.arguments, self._results_of)
 
+    def asker(self, call: ToolCall, action: Action) -> Asker:
+        return Asker(self.session, self.turn, call.id, call.name, action.arguments, action.secrets)
+
     def context(
         self, tool: Tool, asker: Asker, reply_seq: int, charges: list[float]
     ) -> CallContext:
@@ -54,14 +61,15 @@ class Workshop:
         assert record is not None
         spent = self.turn.progress.tools.spent.get(name, 0)
         purse = self.purses.setdefault(name, Purse(spent, tool.contract.max_cost))
-        identity = record.number, record.created_at, reply_seq, asker.call.id, name
+        identity = record.number, record.created_at, reply_seq, asker.call_id, name
         return CallContext(
             record.owner,
             record.id,
-            asker.call.id,
+            asker.call_id,
             self.agent.spec.name,
             digest_of(repr(identity).encode())[:32],
             purse.account(charges),
+            partial(look, self.models, self.session, self.turn, self.agent),
             _ask=asker.ask,
         )
 
@@ -90,7 +98,7 @@ class PlannedCall:
             self._refusal = Attempt("skipped", describe(error))
             self.opening = [ToolStarted(call.id)]
             return
-        self._asker = Asker(shop.session, shop.turn, call, self._action)
+        self._asker = shop.asker(call, self._action)
         if not self._was_begun:
             self.opening = self._judged()
             if self._ruling is None or self._ruling.verdict == "allow":
@@ -179,7 +187,7 @@ class PlannedCall:
     async def _run(self) -> Attempt:
         shop, tool = self._shop, self._tool
         settings, breakers = shop.policy.server.executor, shop.agent.breakers
-        key = shop.session.key.owner, tool.schema.name
+        key = shop.session.key.owner, tool.schema.name  # one user's calls lock out no other's
         if shop.agent.spec.config.enable_self_correction and (
             wait := breakers.wait_for(key, settings)
         ):

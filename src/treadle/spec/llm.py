@@ -1,5 +1,6 @@
 """Choosing and tuning a model: the `llm` blocks of agents and of the server, and its pool."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -110,3 +111,21 @@ class ServerLlmSpec(AccountSpec, ModelSpec):
 
 class PoolEntrySpec(AccountSpec, ModelSpec):
     name: Annotated[str, ANY_CASE] = Field(description="What agents and clients call it.")
+
+
+MODEL_KEYS = frozenset(ModelSpec.model_fields)
+
+
+def layered(*layers: tuple[ModelSpec, Collection[str]]) -> ModelSpec:
+    """Each block with the keys that count. The last wins, and in `rate_limit` key by key."""
+    keys: dict[str, Any] = {}
+    limits: dict[str, Any] = {}
+    for spec, wanted in layers:
+        keys |= {key: value for key, value in set_keys(spec).items() if key in wanted}
+        limits |= set_keys(spec.rate_limit) if "rate_limit" in wanted else {}
+    keys["rate_limit"] = RateLimitSpec.model_construct(**limits)
+    return ModelSpec.model_construct(**keys)
+
+
+def set_keys(spec: Spec) -> dict[str, Any]:
+    return {key: value for key in spec.model_fields_set if (value := getattr(spec, key)) != ""}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field
 
@@ -127,8 +127,23 @@ def load_server_spec(
     if spec.storage.backend != "sqlite":
         place = locate(tree, ("storage", "backend"))[1]
         report.error(place, "this version has no PostgreSQL store. Use the default, SQLite.")
+    _check_pool(spec, tree, report)
     report.raise_errors()
     return spec
+
+
+def _check_pool(spec: ServerSpec, tree: Map, report: Report) -> None:
+    names = [entry.name for entry in spec.providers]
+    for index, name in enumerate(names):
+        place = locate(tree, ("providers", index, "name"))[1]
+        if name in names[:index]:
+            report.error(place, f'two entries of the pool are named "{name}". Rename one.')
+        elif "/" in name:
+            report.error(place, 'the name of an entry cannot hold "/". Use "-" in its place.')
+    if spec.active_provider and spec.active_provider not in names:
+        hint = did_you_mean(spec.active_provider, names) or " Add it to providers."
+        place = locate(tree, ("active_provider",))[1]
+        report.error(place, f'the pool has no entry "{spec.active_provider}".{hint}')
 
 
 def _read(file: Path, report: Report) -> Map:
@@ -158,12 +173,18 @@ def _lower_keys(block: Map, wanted: Any) -> Map:
             raise rejected(place, f'the key "{name}" is already set at {lowered.places[name]}.')
         key = keys_of(wanted).get(name) if is_spec(wanted) else None
         inner = key.type if key else item
-        lowered.put(name, _lower_keys(value, inner) if isinstance(value, Map) else value, place)
+        if isinstance(value, Map):
+            value = _lower_keys(value, inner)
+        elif isinstance(value, Items) and name == "providers" and wanted is ServerSpec:
+            entries = (_lower_keys(e, PoolEntrySpec) if isinstance(e, Map) else e for e in value)
+            value = Items(value.place, entries)
+        lowered.put(name, value, place)
     return lowered
 
 
 def _apply_variables(tree: Map, environ: Mapping[str, str], report: Report) -> None:
     known = {"_".join(path).upper(): path for path in key_paths(ServerSpec) if len(path) > 1}
+    known["ACTIVE_PROVIDER"] = ("active_provider",)
     sections = (*(f"{name.upper()}_" for name in keys_of(ServerSpec)), "ACTIVE_PROVIDER")
     for prefix in ("LOOM_", "TREADLE_"):  # the later wins
         for name, value in environ.items():
@@ -183,6 +204,6 @@ def _override(tree: Map, path: tuple[str, ...], value: str, place: Place) -> Non
         block, model = child, keys_of(model)[name].type
     literal = value.replace("${", "$${")
     node: Node = Text(literal, place)
-    if keys_of(model)[path[-1]].type == tuple[str, ...]:
+    if get_origin(keys_of(model)[path[-1]].type) is tuple:
         node = Items(place, (Text(item.strip(), place) for item in literal.split(",")))
     block.put(path[-1], node, place)

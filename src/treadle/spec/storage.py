@@ -23,9 +23,10 @@ class RetentionSpec(Spec):
     keep_deleted_days: float = Field(
         0, ge=0, le=MAX_DAYS, description="How long a deleted session can be restored."
     )
-    check_seconds: float = Field(
-        300, ge=0.05, le=86400, description="How often these two are applied."
+    usage_days: float = Field(
+        90, ge=0, le=MAX_DAYS, description="How long each call's usage is kept. Daily sums stay."
     )
+    check_seconds: float = Field(300, ge=0.05, le=86400, description="How often these are applied.")
 
 
 class StorageSpec(Spec):

@@ -155,6 +155,10 @@ class Removal:
                 await self._renew_separators()
             return await self.clear_wal()
 
+    def note_remains(self) -> None:
+        """Something else was erased, which the WAL still holds."""
+        self._wal_has_remains = True
+
     async def clear_wal(self) -> bool:
         """False if a long reader, such as a backup, is in the way. Then a later call does it."""
         for _ in range(_WAL_TRIES):

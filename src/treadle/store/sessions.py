@@ -14,23 +14,29 @@ from treadle.core.entries import (
     Decided,
     Ended,
     Entry,
+    ModelCall,
     Queued,
     Started,
+    Switched,
     cost_of,
 )
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import SessionKey, SessionRecord
+from treadle.core.records import SessionKey, SessionRecord, charge_for
 from treadle.store.connection import Connection
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
 from treadle.store.rows import DELETED, LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
 from treadle.store.search import SearchIndex
 from treadle.store.turns import TurnIndex
+from treadle.store.usage import UsageStore, add_charge
 
 _FIELDS = SessionRecord.__struct_fields__
 _SELECT = f"SELECT {', '.join(_FIELDS)} FROM sessions"
 _LIST_BYTES = 8 * 1024 * 1024
-_METADATA = _FIELDS.index("metadata")
+_AS_JSON = {
+    _FIELDS.index(name): msgspec.json.Decoder(SessionRecord.__annotations__[name])
+    for name in ("metadata", "models")
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class SessionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.index, self.turns = SearchIndex(database), TurnIndex(database)
-        self.removal = Removal(database)
+        self.removal, self.usage = Removal(database), UsageStore(database)
 
     async def get(self, key: SessionKey) -> SessionRecord | None:
         found = await self._select("WHERE owner = ? AND id = ? AND deleted_at IS NULL", *key)
@@ -94,10 +100,26 @@ class SessionStore:
         return {agent_id: AgentCounts(*counts) for agent_id, *counts in rows}
 
     async def append(
-        self, before: SessionRecord, entries: Sequence[Entry], restore_from: int
+        self,
+        before: SessionRecord,
+        entries: Sequence[Entry],
+        restore_from: int,
+        *,
+        is_live: bool = False,
     ) -> SessionRecord:
-        """Stores the session too if it is new. Fails unless `before` is what the store has."""
-        after = await self._database.write(lambda db: _append(db, before, entries, restore_from))
+        """Stores the session too if it is new. Fails unless `before` is what the store has.
+
+        Only live entries count as usage: what a copy's or an import's calls cost is long paid.
+        """
+
+        def write(db: Connection) -> SessionRecord:
+            after = _append(db, before, entries, restore_from)
+            for entry in entries if is_live else ():
+                if charge := charge_for(entry.body, entry.at, after.owner, after.agent_id):
+                    add_charge(db, charge)
+            return after
+
+        after = await self._database.write(write)
         self.index.note(after.number)
         return after
 
@@ -172,19 +194,28 @@ class SessionStore:
 
 def _record(row: Sequence[Any]) -> SessionRecord:
     values = list(row)
-    values[_METADATA] = msgspec.json.decode(values[_METADATA])
+    for index, decoder in _AS_JSON.items():
+        values[index] = decoder.decode(values[index])
     return SessionRecord(*values)
 
 
 def _append(
     db: Connection, before: SessionRecord, entries: Sequence[Entry], restore_from: int
 ) -> SessionRecord:
-    agent_id, messages, cost = before.agent_id, 0, 0.0
+    agent_id, models, messages, cost, tokens = before.agent_id, before.models, 0, 0.0, 0
     for entry in entries:
         if isinstance(entry.body, Started) or (isinstance(entry.body, Queued) and not agent_id):
             agent_id = entry.body.agent_id
         messages += isinstance(entry.body, MESSAGE_TYPES)
         cost += cost_of(entry.body)
+        if isinstance(entry.body, ModelCall):
+            tokens += entry.body.usage.total
+        elif isinstance(switch := entry.body, Switched):
+            roles = {
+                **models.get(switch.agent_id, {}),
+                switch.role: (switch.provider, switch.model),
+            }
+            models = {**models, switch.agent_id: {r: to for r, to in roles.items() if to[0]}}
     after = replace(
         before,
         agent_id=agent_id,
@@ -193,6 +224,8 @@ def _append(
         restore_from=restore_from,
         messages=before.messages + messages,
         cost=before.cost + cost,
+        tokens=before.tokens + tokens,
+        models=models,
     )
     after = _update(db, before, after) if before.number else _insert(db, after)
     if messages or not before.number:
@@ -214,7 +247,7 @@ def _begin_copy(db: Connection, blank: SessionRecord) -> SessionRecord:
 
 def _finish_copy(db: Connection, source: SessionRecord, copy: SessionRecord) -> None:
     finished = db.execute(  # what the copied calls cost is the original's
-        "UPDATE sessions SET deleted_at = NULL, cost = 0, updated_at = created_at "
+        "UPDATE sessions SET deleted_at = NULL, cost = 0, tokens = 0, updated_at = created_at "
         "WHERE number = ? AND deleted_at = ? "
         "AND (SELECT epoch = ? FROM sessions WHERE number = ?)",
         (copy.number, UNFINISHED, source.epoch, source.number),
@@ -225,7 +258,8 @@ def _finish_copy(db: Connection, source: SessionRecord, copy: SessionRecord) -> 
 
 def _insert(db: Connection, record: SessionRecord) -> SessionRecord:
     values = list(astuple(record))
-    values[_METADATA] = msgspec.json.encode(record.metadata).decode()
+    for index in _AS_JSON:
+        values[index] = msgspec.json.encode(values[index]).decode()
     inserted = db.execute(
         f"INSERT OR IGNORE INTO sessions ({', '.join(_FIELDS[1:])}) "
         f"VALUES ({', '.join('?' * len(values[1:]))})",
@@ -245,7 +279,8 @@ def _insert(db: Connection, record: SessionRecord) -> SessionRecord:
 def _update(db: Connection, before: SessionRecord, after: SessionRecord) -> SessionRecord:
     updated = db.execute(
         "UPDATE sessions SET agent_id = ?, updated_at = ?, last_seq = ?, restore_from = ?, "
-        "messages = ?, cost = ? WHERE number = ? AND last_seq = ? AND epoch = ?",
+        "messages = ?, cost = ?, tokens = ?, models = ? "
+        "WHERE number = ? AND last_seq = ? AND epoch = ?",
         (
             after.agent_id,
             after.updated_at,
@@ -253,6 +288,8 @@ def _update(db: Connection, before: SessionRecord, after: SessionRecord) -> Sess
             after.restore_from,
             after.messages,
             after.cost,
+            after.tokens,
+            msgspec.json.encode(after.models).decode(),
             before.number,
             before.last_seq,
             before.epoch,

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 from types import ModuleType
 
+from treadle.core import entry_points
 from treadle.core.records import digest_of
 from treadle.core.text import shorten, well_formed
 from treadle.core.tool import Tool
@@ -66,6 +67,19 @@ class ToolLoader:
             elif tool and tools.setdefault(tool.schema.name, tool) is not tool:
                 report.error(place, f'two tools are named "{tool.schema.name}". Rename one.')
         return tools
+
+    def installed(self, name: str, place: Place, report: Report) -> Tool | None:
+        """Blocks. A tool that another package offers under this name."""
+        try:
+            function = entry_points.load(entry_points.TOOLS, name)
+            if not (hasattr(function, OPTIONS) and _TOOL_NAME.fullmatch(name)):
+                raise TypeError("it needs @treadle.tool, and a name of letters, digits, _ or -")
+            return FunctionTool(function, self._threads, name)
+        except entry_points.PluginError as error:
+            report.error(place, str(error))
+        except Exception as error:
+            report.error(place, f'"{name}" cannot be a tool: {_brief(error)}')
+        return None
 
     def forget(self) -> None:
         self._loaded.clear()

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from treadle.core.entries import RETRIEVAL_TOOLS
+from treadle.core.entry_points import TOOLS, offered
 from treadle.core.logs import log_bug
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report, SpecError, did_you_mean
@@ -13,6 +14,7 @@ from treadle.tools.code.supplier import CodeTools
 from treadle.tools.documents.supplier import DocumentTools
 from treadle.tools.files.supplier import FileTools
 from treadle.tools.host import Host, Supplier
+from treadle.tools.images import ImageTools
 from treadle.tools.loading import ToolLoader
 from treadle.tools.mcp.supplier import McpServers
 from treadle.tools.network.supplier import NetworkTools
@@ -37,6 +39,7 @@ class Toolbox:
             files,
             CodeTools(host, files),
             DocumentTools(host, files),
+            ImageTools(host, files),
             NetworkTools(host),
             self.mcp,
             Backends(host, files, self.mcp),
@@ -54,16 +57,18 @@ class Toolbox:
                         stock.sources.append(each)
             except SpecError as error:
                 report.add(error.problems)
-        taken = {*stock.fixed, *RUNTIME_TOOLS}
-        stock.fixed |= self._python.load(definition, taken, sources, report)
         known = [*RUNTIME_TOOLS, *(name for each in self._suppliers for name in each.builtins)]
         for index, name in enumerate(definition.spec.tools.builtin):
-            if name not in known:
-                report.warn(
-                    definition.place("tools", "builtin", index),
-                    f'there is no built-in tool "{name}" in this version, so it is left out.'
-                    + did_you_mean(name, known),
-                )
+            if name in known:
+                continue
+            place, installed = definition.place("tools", "builtin", index), offered(TOOLS)
+            if name not in installed:
+                message = f'there is no built-in tool "{name}" in this version, so it is left out.'
+                report.warn(place, message + did_you_mean(name, [*known, *installed]))
+            elif tool := self._python.installed(name, place, report):
+                stock.fixed[name] = tool
+        taken = {*stock.fixed, *RUNTIME_TOOLS}
+        stock.fixed |= self._python.load(definition, taken, sources, report)
         return stock
 
     def forget(self) -> None:

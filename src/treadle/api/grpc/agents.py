@@ -17,7 +17,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import clip_bytes
 from treadle.registry.slots import Slot
-from treadle.runtime.agent import Deployment
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.runtime import end_turns
 from treadle.store.sessions import AgentCounts

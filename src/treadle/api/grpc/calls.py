@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, NoReturn, TypeVar
+from urllib.parse import quote
 
 import grpc
 from google.protobuf import any_pb2, message_factory
@@ -32,7 +33,7 @@ class Call:
         self.context = context
         self.metadata: dict[str, str | bytes] = dict(context.invocation_metadata() or ())
         self.facts: dict[str, str] = {}  # go into the details of an error
-        self._warnings: list[tuple[str, str]] = []
+        self._trailers: list[tuple[str, str]] = []
 
     @property
     def owner(self) -> str:
@@ -55,8 +56,16 @@ class Call:
 
     def warn(self, text: str) -> None:
         """For a part of the request that has no effect."""
-        self._warnings.append(("warning", text))
-        self.context.set_trailing_metadata(tuple(self._warnings))
+        self._trail("warning", text)
+
+    def note_unpriced(self, models: Iterable[str]) -> None:
+        """Loom's messages have no way to say that a cost is unknown."""
+        for model in sorted(models):
+            self._trail("unpriced", quote(model, safe="/:@"))
+
+    def _trail(self, key: str, value: str) -> None:
+        self._trailers.append((key, value))
+        self.context.set_trailing_metadata(tuple(self._trailers))
 
     async def fail(self, error: Exception) -> NoReturn:
         if not isinstance(error, TreadleError):
@@ -71,7 +80,7 @@ class Call:
             error_details_pb2.ErrorInfo(reason=code.name, domain="treadle", metadata=self.facts)
         )
         status = status_pb2.Status(code=code.value[0], message=message, details=[details])
-        trailers = (*self._warnings, ("grpc-status-details-bin", status.SerializeToString()))
+        trailers = (*self._trailers, ("grpc-status-details-bin", status.SerializeToString()))
         await self.context.abort(code, message, trailers)
 
 

@@ -17,6 +17,7 @@ from treadle._proto.treadle.v1 import (
     status_pb2,
     store_pb2,
     turns_pb2,
+    usage_pb2,
 )
 from treadle.api.grpc.agents import AgentRpcs
 from treadle.api.grpc.approvals import ApprovalRpcs
@@ -30,6 +31,7 @@ from treadle.api.grpc.status import StatusRpcs
 from treadle.api.grpc.store import StoreRpcs
 from treadle.api.grpc.traces import TraceRpcs
 from treadle.api.grpc.turns import TurnRpcs
+from treadle.api.grpc.usage import UsageRpcs
 from treadle.api.grpc.weave import WeaveRpcs
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log
@@ -47,6 +49,7 @@ SERVICES = tuple(
         approvals_pb2,
         store_pb2,
         status_pb2,
+        usage_pb2,
     )
     for service in file.DESCRIPTOR.services_by_name.values()
 )
@@ -84,6 +87,7 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
         McpRpcs(engine),
         ModelRpcs(engine),
         TraceRpcs(engine),
+        UsageRpcs(engine),
         ArtifactRpcs(engine),
         StatusRpcs(engine, address),
     )

@@ -133,7 +133,9 @@ def _file_problems(engine: Engine) -> Iterator[pb.Problem]:
             fix, place = f"{check} {meanwhile} meanwhile.", (each.place.file, each.place.line)
             yield _problem(ERROR, "rejected_file", slot.name, each.message, fix, *place)
         for each in slot.live.warnings if slot.live else ():
-            if slot.live and each.message != slot.live.agent.model.problem:  # told with the model
+            if slot.live and all(
+                each.message != model.problem for model in slot.live.agent.models
+            ):  # told with the model
                 place = each.place.file, each.place.line
                 yield _problem(WARNING, "file_warning", slot.name, each.message, check, *place)
 
@@ -152,7 +154,7 @@ def _tool_problems(engine: Engine) -> Iterator[pb.Problem]:
 
 def _models(engine: Engine) -> Iterator[pb.ModelStatus]:
     live = [slot.live.agent for slot in engine.registry.listed() if slot.live]
-    in_use = {model.label: model for each in live for model in (each.model, each.compressor.model)}
+    in_use = {model.label: model for each in live for model in each.models}
     for label, model in sorted(in_use.items()):
         last = engine.models.last_calls.get(label) or LastCall(0, 0, "")
         yield pb.ModelStatus(

@@ -9,10 +9,10 @@ from treadle.api.grpc.calls import PIECE_BYTES, Call
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.records import SessionKey
+from treadle.core.units import DAY
 from treadle.runtime.engine import Engine
 from treadle.runtime.exports import user_files
 from treadle.runtime.retention import Removed
-from treadle.runtime.sessions import DAY
 from treadle.store.removal import Choice
 
 

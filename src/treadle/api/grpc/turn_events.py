@@ -176,7 +176,7 @@ def turn_message(turn: Turn, agent: str, text_bytes: int | None = None) -> pb.Tu
         tool_calls=progress.tools.executions,
         input_tokens=progress.usage.input,
         output_tokens=progress.usage.output,
-        cost_usd=progress.cost,
+        cost_usd=None if progress.unpriced else progress.cost,
         crashes=progress.crashes,
         is_incomplete=bool(progress.last_reply and progress.last_reply.stop != "end"),
     )

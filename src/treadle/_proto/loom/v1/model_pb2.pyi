@@ -93,9 +93,9 @@ class ModelInfo(_message.Message):
     name: _builtins.str
     provider: _builtins.str
     context_window: _builtins.int
-    """0 if the catalogue does not say."""
+    """The window that Treadle keeps to."""
     cost_per_1m_input_usd: _builtins.float
-    """This and the next are NaN if the price is unknown."""
+    """This and the next are unset if the price is unknown."""
     cost_per_1m_output_usd: _builtins.float
     available: _builtins.bool
     """Whether the server has what it needs to call the provider."""
@@ -106,7 +106,9 @@ class ModelInfo(_message.Message):
     """True for a model that is available."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What Treadle can ask of it: text, streaming, tool-use, vision. A model may still refuse."""
+        """What Treadle can ask of it: text, streaming, tool-use, vision. A model may still refuse.
+        "priced" is among them if its price is known.
+        """
 
     def __init__(
         self,
@@ -382,9 +384,9 @@ class ABTestEvent(_message.Message):
     """From 0 to 10, if it was judged."""
     latency_ms: _builtins.int
     cost_usd: _builtins.float
-    """NaN if the price is unknown."""
+    """Unset if the price is unknown, and then the trailing metadata `unpriced` has the name."""
     winner: _builtins.str
-    """In the last event of a scored test."""
+    """In an event of its own, at the end of a scored test. Of equal scores, the first wins."""
     ab_test_id: _builtins.str
     def __init__(
         self,

@@ -29,7 +29,9 @@ class _ApprovalKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Approval
     APPROVAL_KIND_CALL: _ApprovalKind.ValueType  # 1
     """Whether a call may run: APPROVED or DENIED."""
     APPROVAL_KIND_QUESTION: _ApprovalKind.ValueType  # 2
-    """The model's own question, through contact_human: ANSWERED, APPROVED or DENIED."""
+    """The model's own question, through contact_human, or a user's to the provider `human`:
+    ANSWERED, APPROVED or DENIED.
+    """
     APPROVAL_KIND_OUTCOME: _ApprovalKind.ValueType  # 3
     """How a call with an unknown outcome ended: DONE, FAILED or RETRY."""
 
@@ -40,7 +42,9 @@ APPROVAL_KIND_UNSPECIFIED: ApprovalKind.ValueType  # 0
 APPROVAL_KIND_CALL: ApprovalKind.ValueType  # 1
 """Whether a call may run: APPROVED or DENIED."""
 APPROVAL_KIND_QUESTION: ApprovalKind.ValueType  # 2
-"""The model's own question, through contact_human: ANSWERED, APPROVED or DENIED."""
+"""The model's own question, through contact_human, or a user's to the provider `human`:
+ANSWERED, APPROVED or DENIED.
+"""
 APPROVAL_KIND_OUTCOME: ApprovalKind.ValueType  # 3
 """How a call with an unknown outcome ended: DONE, FAILED or RETRY."""
 Global___ApprovalKind: _TypeAlias = ApprovalKind  # noqa: Y015

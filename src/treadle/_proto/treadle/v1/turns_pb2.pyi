@@ -126,6 +126,7 @@ class Turn(_message.Message):
     input_tokens: _builtins.int
     output_tokens: _builtins.int
     cost_usd: _builtins.float
+    """Unset if the price of any of its calls is unknown."""
     crashes: _builtins.int
     """How often it was resumed after a crash."""
     is_incomplete: _builtins.bool
@@ -158,15 +159,17 @@ class Turn(_message.Message):
         tool_calls: _builtins.int = ...,
         input_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
-        cost_usd: _builtins.float = ...,
+        cost_usd: _builtins.float | None = ...,
         crashes: _builtins.int = ...,
         is_incomplete: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "approvals", b"approvals", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "answer", b"answer", "approvals", b"approvals", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
 
 Global___Turn: _TypeAlias = Turn  # noqa: Y015
 

@@ -1,0 +1,53 @@
+"""A model that is ready to be called, and the terms on which it is."""
+
+from collections.abc import AsyncGenerator, Hashable
+from dataclasses import dataclass
+
+from treadle.core.errors import Fault, ProviderError
+from treadle.core.model import ModelEvent, ModelRequest, ModelSettings, Provider, Usage
+from treadle.providers.accounts import Account
+from treadle.providers.catalogue import Price
+from treadle.spec.llm import ModelSpec
+
+LOCAL, HUMAN = "local", "human"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    provider: Provider
+    settings: ModelSettings
+    spec: ModelSpec  # with what it inherits from the pool and the server
+    window: int
+    price: Price | None  # None if it is unknown
+    entry: str  # its name in the pool
+    account: Account | None  # with a vendor that we know
+    scope: Hashable  # the same for models that share a quota, and fail together
+    problem: str | None  # why calls will fail
+
+    @property
+    def is_small(self) -> bool:
+        """Such a model repeats whatever we add to its prompt, so we add as little as we can."""
+        return self.settings.provider == LOCAL
+
+    @property
+    def is_human(self) -> bool:
+        return self.settings.provider == HUMAN
+
+    @property
+    def label(self) -> str:
+        return f"{self.settings.provider}/{self.settings.model}"
+
+    def cost(self, usage: Usage) -> float | None:
+        return self.price(usage) if self.price else None
+
+
+@dataclass(frozen=True)
+class Unusable:
+    problem: str
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        raise ProviderError(Fault.SETUP, f"The agent has no usable model: {self.problem}")
+        yield
+
+    async def aclose(self) -> None:
+        pass

@@ -1,0 +1,70 @@
+"""Keeping calls within a quota, so that they wait here and are not refused there."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from treadle.core.errors import Fault, ProviderError
+from treadle.core.model import Finished, ModelEvent, ModelRequest, Provider, Waiting
+from treadle.core.rates import Bucket
+from treadle.spec.llm import RateLimitSpec
+
+_TOLD_SECONDS = 0.1  # a shorter wait is not worth an event
+
+
+class Quota:
+    """Shared by all who call one model of one account under the same limits."""
+
+    def __init__(self, limits: RateLimitSpec) -> None:
+        self.requests: list[Bucket] = []
+        if limits.requests_per_second:
+            self.requests.append(Bucket(limits.requests_per_second, limits.burst_capacity))
+        if limits.min_delay_ms:
+            self.requests.append(Bucket(1000 / limits.min_delay_ms, 1))
+        per_minute = limits.tokens_per_minute
+        self.tokens = Bucket(per_minute / 60, per_minute) if per_minute else None
+
+    @staticmethod
+    def terms(limits: RateLimitSpec) -> tuple[object, ...]:
+        """Empty if nothing is limited."""
+        rates = limits.requests_per_second, limits.tokens_per_minute, limits.min_delay_ms
+        return (*rates, limits.burst_capacity) if any(rates) and not limits.disabled else ()
+
+
+@dataclass(frozen=True)
+class Paced:
+    provider: Provider
+    quota: Quota
+    longest_wait: float
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        tokens, needs = self.quota.tokens, [(bucket, 1.0) for bucket in self.quota.requests]
+        if tokens:
+            needs.append((tokens, min(request.rough_tokens(), tokens.capacity)))
+        now = time.monotonic()
+        wait = max(bucket.take(amount, now) for bucket, amount in needs)
+        try:
+            if wait > self.longest_wait:
+                problem = (
+                    f"The queue for {request.settings.provider} is {wait:.0f} s long under "
+                    "llm.rate_limit, which is more than its queue_timeout_seconds"
+                )
+                raise ProviderError(Fault.RATE_LIMIT, problem, retry_after=math.inf)
+            if wait > _TOLD_SECONDS:
+                yield Waiting(f"Waiting {wait:.1f} s to keep within the rate limit.", seconds=wait)
+            await asyncio.sleep(wait)
+        except BaseException:
+            for bucket, amount in needs:
+                bucket.take(-amount, time.monotonic())
+            raise
+        async with aclosing(self.provider.stream(request)) as events:
+            async for event in events:
+                if tokens and isinstance(event, Finished) and event.usage.total:
+                    tokens.take(event.usage.total - needs[-1][1], time.monotonic())
+                yield event
+
+    async def aclose(self) -> None:
+        await self.provider.aclose()

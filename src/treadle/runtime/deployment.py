@@ -1,0 +1,196 @@
+"""A built revision, and the one way to build it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.context.budget import at_least, plan_budget, reserve_for
+from treadle.context.frame import Frame
+from treadle.context.rom import compose_rom
+from treadle.context.summary import INSTRUCTIONS
+from treadle.core.entries import ModelRole
+from treadle.core.errors import Code, TreadleError
+from treadle.core.logs import log
+from treadle.core.tasks import in_daemon_thread
+from treadle.core.tool import Tool
+from treadle.providers.model import Model
+from treadle.providers.selection import Providers
+from treadle.runtime.agent import Agent, Compressor
+from treadle.runtime.breakers import Breakers
+from treadle.runtime.budgets import warn_of_unknown_prices
+from treadle.runtime.cast import ROLES, Cast, Switches
+from treadle.runtime.kit import assemble
+from treadle.runtime.tool_references import check_references
+from treadle.spec.problems import Report, SpecError, did_you_mean
+from treadle.spec.project import Definition, Sources
+from treadle.spec.tools import ServerToolsSpec
+from treadle.tools.host import Host
+from treadle.tools.toolbox import Stock, Toolbox
+
+_SWITCHED_KEPT = 32
+Roles = Mapping[ModelRole, tuple[Model, ...]]
+
+
+class _Supply(NamedTuple):
+    """What can change under a revision."""
+
+    server: ServerToolsSpec
+    tools: Sequence[Tool]
+
+
+class _Rom(NamedTuple):
+    text: str
+    stamps: bool
+
+
+@dataclass(eq=False)
+class Deployment:
+    """It gives an agent with the tools that are to be had now, on the models that are wanted."""
+
+    definition: Definition
+    cast: Cast
+    roles: Roles  # as the file has them
+    roms: Mapping[bool, _Rom]  # by whether the model is small
+    stock: Stock
+    host: Host
+    breakers: Breakers = field(default_factory=Breakers)
+    latest: Agent = field(init=False)
+    _supply: _Supply = field(init=False)
+    _switched: OrderedDict[object, tuple[_Supply, Agent]] = field(default_factory=OrderedDict)
+
+    @property
+    def model(self) -> Model:
+        return self.roles["agent"][0]
+
+    @property
+    def models(self) -> list[Model]:
+        return [model for chain in self.roles.values() for model in chain]
+
+    def problems(self) -> list[str]:
+        return [problem for source in self.stock.sources for problem in source.problems()]
+
+    async def for_turn(self, switches: Switches) -> Agent:
+        for source in self.stock.sources:
+            await source.ready()
+        return await self.current(switches)
+
+    async def current(self, switches: Switches | None = None) -> Agent:
+        tools = [tool for source in self.stock.sources for tool in source.tools()]
+        supply = _Supply(self.host.settings().spec.tools, tools)
+        try:
+            if switches:
+                return await self._switched_to(switches, supply)
+            if supply != self._supply:
+                agent = await in_daemon_thread(lambda: self._assemble(self.roles, supply, Report()))
+                self.latest, self._supply = agent, supply
+        except SpecError as error:
+            raise TreadleError(Code.FAILED_PRECONDITION, str(error)) from None
+        return self.latest
+
+    def prepare(self, report: Report) -> None:
+        """Blocks. With its own tools alone, as nothing may be connected yet."""
+        self._supply = _Supply(self.host.settings().spec.tools, [])
+        self.latest = self._assemble(self.roles, self._supply, report)
+
+    async def _switched_to(self, switches: Switches, supply: _Supply) -> Agent:
+        def build() -> Agent:
+            valid = {role: to for role, to in switches.items() if self._still_has(role, to)}
+            roles = {role: self.cast.chain(role, valid) for role in ROLES}
+            return self._assemble(roles, supply, Report())
+
+        key = frozenset(switches.items())
+        kept = self._switched.get(key)
+        if kept is None or kept[0] != supply:
+            kept = supply, await in_daemon_thread(build)
+        self._switched[key] = kept
+        self._switched.move_to_end(key)
+        if len(self._switched) > _SWITCHED_KEPT:
+            self._switched.popitem(last=False)
+        return kept[1]
+
+    def _still_has(self, role: ModelRole, choice: tuple[str, str]) -> bool:
+        """What the operator has since taken away ends a switch, and not the session."""
+        try:
+            self.cast.chosen(role, choice)
+        except TreadleError as error:
+            name = self.definition.spec.name
+            log.warning(
+                "a switch has lapsed; using the file's model", agent=name, why=error.message
+            )
+            return False
+        return True
+
+    def _assemble(self, roles: Roles, supply: _Supply, report: Report) -> Agent:
+        compressors = tuple(_compressor(each) for each in roles["compressor"] if not each.is_human)
+
+        def on(model: Model, fallbacks: tuple[Agent, ...] = ()) -> Agent:
+            spec, window, (rom, stamps) = (
+                self.definition.spec,
+                model.window,
+                self.roms[model.is_small],
+            )
+            kit = assemble(
+                spec.tools, supply.server, self.stock.fixed, supply.tools, self.host.threads, window
+            )
+            weight = Frame(rom, kit.shown, model.settings, window, stamps=stamps).weight
+            fixed = at_least(weight, window) + kit.found_tokens
+            budget = plan_budget(self.definition, model.spec, window, fixed, report)
+            bare = _frame(rom, model, budget.reserve, stamps=stamps)
+            frame = bare.with_tools(kit.shown)
+            return Agent(
+                spec, model, kit, frame, bare, budget, compressors, roles, self.breakers, fallbacks
+            )
+
+        first, *others = roles["agent"]
+        return on(first, tuple(map(on, others)))
+
+
+@dataclass(frozen=True)
+class AgentBuilder:
+    providers: Providers
+    tools: Toolbox
+
+    def build(self, definition: Definition, sources: Sources, report: Report) -> Deployment:
+        spec, host = definition.spec, self.tools.host
+        cast = Cast(spec, self.providers)
+        roles = cast.check(definition, report)
+        if plain := [role for role in ROLES if role not in roles]:
+            roles |= dict.fromkeys(plain, cast.chain(plain[0], {}))
+        stock = self.tools.stock(definition, sources, report)
+        for index, name in enumerate(spec.memory.keep_whole):
+            if name not in stock.fixed and not stock.sources:
+                place = definition.place("memory", "keep_whole", index)
+                hint = did_you_mean(name, stock.fixed)
+                report.warn(place, f'the agent has no tool "{name}".{hint}')
+        roms = {small: _rom(definition, small, sources, report) for small in (False, True)}
+        deployment = Deployment(definition, cast, roles, roms, stock, host)
+        deployment.prepare(report)
+        check_references(definition, stock, deployment.latest.kit, report)
+        warn_of_unknown_prices(definition, host.settings().spec.budget, deployment.models, report)
+        return deployment
+
+    def forget(self) -> None:
+        self.tools.forget()
+
+
+def _rom(definition: Definition, is_small: bool, sources: Sources, report: Report) -> _Rom:
+    spec = definition.spec
+    stamps = not is_small if spec.memory.timestamps is None else spec.memory.timestamps
+    name = "none" if is_small and "rom" not in spec.model_fields_set else spec.rom
+    return _Rom(compose_rom(definition, name, sources, report, stamps=stamps), stamps)
+
+
+def _compressor(model: Model) -> Compressor:
+    reserve = reserve_for(model.window, model.spec.reserved_output_tokens, model.spec.max_tokens)
+    frame = _frame(INSTRUCTIONS, model, reserve, stamps=True)
+    return Compressor(model, frame, model.window - reserve)
+
+
+def _frame(rom: str, model: Model, reserve: int, *, stamps: bool) -> Frame:
+    """Providers refuse a request unless its prompt and its longest reply fit together."""
+    longest = model.settings.max_tokens
+    settings = replace(model.settings, max_tokens=longest and min(longest, reserve))
+    return Frame(rom, (), settings, model.window, stamps=stamps)

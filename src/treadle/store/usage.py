@@ -1,0 +1,133 @@
+"""What was spent: a row for each call, and their sums by day."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from treadle.core.model import Usage
+from treadle.core.records import Charge
+from treadle.core.units import DAY
+from treadle.store.connection import Connection
+from treadle.store.database import Database
+
+_KEYS = "day, owner, agent_id, purpose, provider, model"
+_SUMS = ("calls", "failed", "unpriced", "input", "output", "cache_read", "cache_write", "cost")
+_ADD_UP = f"ON CONFLICT DO UPDATE SET {', '.join(f'{s} = {s} + excluded.{s}' for s in _SUMS)}"
+_ADD_CALL = f"INSERT INTO usage_calls VALUES (NULL{', ?' * 12})"
+_ADD_DAY = f"INSERT INTO usage_days VALUES (?{', ?' * 13}) {_ADD_UP}"
+_ROWS_A_COMMIT = 2_000
+GROUPS = {
+    "day": f"day * {DAY}",
+    "user": "owner",
+    "agent": "agent_id",
+    "purpose": "purpose",
+    "model": "provider || '/' || model",
+}
+
+
+class Total(NamedTuple):
+    """What it is not grouped by is empty."""
+
+    at: float
+    owner: str
+    agent_id: str
+    purpose: str
+    model: str
+    calls: int
+    failed: int
+    unpriced: int
+    usage: Usage
+    cost: float  # of the calls that have a price
+
+
+@dataclass(frozen=True)
+class UsageFilter:
+    first_day: int = 0
+    last_day: int = 2**31
+    owner: str | None = None
+    agent_id: str | None = None
+    model: str | None = None
+
+    def condition(self, day: str = "day") -> tuple[str, list[object]]:
+        terms = {"owner": self.owner, "agent_id": self.agent_id, GROUPS["model"]: self.model}
+        given = {f"{term} = ?": value for term, value in terms.items() if value is not None}
+        if self.first_day == self.last_day:  # so that the key's second column serves too
+            return " AND ".join([f"{day} = ?", *given]), [self.first_day, *given.values()]
+        days = self.first_day, self.last_day
+        return " AND ".join([f"{day} BETWEEN ? AND ?", *given]), [*days, *given.values()]
+
+
+def add_charge(db: Connection, charge: Charge) -> None:
+    at, *names, is_failed, usage, cost = charge
+    counts = usage.input, usage.output, usage.cache_read, usage.cache_write
+    db.execute(_ADD_CALL, (at, *names, is_failed, *counts, cost))
+    db.execute(_ADD_DAY, (int(at // DAY), *names, 1, is_failed, cost is None, *counts, cost or 0))
+
+
+class UsageStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, charge: Charge) -> None:
+        """Of a call outside any session. A session's go into the commit of their entries."""
+        await self._database.write(lambda db: add_charge(db, charge))
+
+    async def totals(
+        self, wanted: UsageFilter, by: Collection[str] = (), offset: int = 0, limit: int = -1
+    ) -> list[Total]:
+        """The latest day first, and in it the dearest."""
+        columns = ", ".join(column if name in by else "NULL" for name, column in GROUPS.items())
+        sums, (where, values) = ", ".join(f"sum({each})" for each in _SUMS), wanted.condition()
+        return await self._select(
+            f"SELECT {columns}, {sums} FROM usage_days WHERE {where} GROUP BY 1, 2, 3, 4, 5 "
+            "ORDER BY 1 DESC, sum(cost) DESC, 2, 3, 4, 5 LIMIT ? OFFSET ?",
+            [*values, limit, offset],
+        )
+
+    async def calls(self, wanted: UsageFilter, offset: int, limit: int) -> list[Total]:
+        """The newest first."""
+        where, values = wanted.condition(f"CAST(at / {DAY} AS INTEGER)")
+        return await self._select(
+            f"SELECT at, owner, agent_id, purpose, {GROUPS['model']}, 1, failed, cost IS NULL, "
+            "input, output, cache_read, cache_write, coalesce(cost, 0) "
+            f"FROM usage_calls WHERE {where} ORDER BY number DESC LIMIT ? OFFSET ?",
+            [*values, limit, offset],
+        )
+
+    async def drop_calls(self, before: float) -> None:
+        """Their sums stay."""
+        oldest = f"SELECT number, at FROM usage_calls ORDER BY number LIMIT {_ROWS_A_COMMIT}"
+        old = f"SELECT number FROM ({oldest}) WHERE at < ?"
+        query = f"DELETE FROM usage_calls WHERE number IN ({old})"
+        while await self._database.read(lambda db: db.execute(old, (before,)).fetchall()):
+            await self._database.write(lambda db: db.execute(query, (before,)).rowcount)
+
+    async def disown(self, owner: str) -> None:
+        """What the user spent still counts for the agents, under no name."""
+
+        def own_rows(db: Connection, after: int) -> list[Any]:
+            query = "SELECT number FROM usage_calls WHERE number > ? AND owner = ? LIMIT ?"
+            return list(db.execute(query, (after, owner, _ROWS_A_COMMIT)))
+
+        def merge(db: Connection) -> None:
+            columns = ", ".join([_KEYS.replace("owner", "''"), *_SUMS])
+            query = f"INSERT INTO usage_days SELECT {columns} FROM usage_days WHERE owner = ?"
+            db.execute(f"{query} {_ADD_UP}", (owner,))
+            db.execute("DELETE FROM usage_days WHERE owner = ?", (owner,))
+
+        rows, query = [(0,)], "UPDATE usage_calls SET owner = '' WHERE number = ?"
+        while rows := await self._database.read(lambda db: own_rows(db, rows[-1][0])):
+            await self._database.write(lambda db: db.executemany(query, rows).rowcount)
+        await self._database.write(merge)
+
+    async def _select(self, query: str, values: Sequence[object]) -> list[Total]:
+        rows = await self._database.read(lambda db: db.execute(query, values).fetchall())
+        return list(map(_total, rows))
+
+
+def _total(row: Sequence[Any]) -> Total:
+    owner, agent_id, purpose, model = (name or "" for name in row[1:5])
+    calls, failed, unpriced, *counts, cost = row[5:]
+    return Total(
+        row[0] or 0, owner, agent_id, purpose, model, calls, failed, unpriced, Usage(*counts), cost
+    )
