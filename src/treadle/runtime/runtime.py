@@ -14,9 +14,9 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
 from treadle.core.trace_ids import trace_id_of
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Deployment
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
-from treadle.runtime.loop import Services
+from treadle.runtime.services import Services
 from treadle.runtime.session import Session, SessionCache
 from treadle.runtime.turn import Turn
 from treadle.runtime.turn_log import logging_turn
