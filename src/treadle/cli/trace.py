@@ -116,7 +116,8 @@ def _facts(span: pb.Span) -> str:
     if names.DECIDED_BY in has:
         facts.append(f"by {shorten(has[names.DECIDED_BY], 60)}")
     if names.INPUT_TOKENS in has:
-        facts.append(f"{int(has[names.INPUT_TOKENS]):,} in, {int(has[names.OUTPUT_TOKENS]):,} out")
+        tokens = f"{int(has[names.INPUT_TOKENS]):,} in, {int(has[names.OUTPUT_TOKENS]):,} out"
+        facts.append(f"about {tokens}" if names.IS_ESTIMATE in has else tokens)
     if cached := int(has.get(names.CACHE_READ_TOKENS, 0)):
         facts.append(f"{cached:,} cached")
     if names.RETRIES in has:

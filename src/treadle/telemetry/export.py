@@ -13,7 +13,7 @@ from treadle.core.records import SessionRecord
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.trace_ids import span_id_of, trace_id_of
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Deployment
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.session import SessionCache
 from treadle.runtime.turn import Turn
 from treadle.spec.agent import AgentSpec

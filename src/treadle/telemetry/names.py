@@ -35,6 +35,7 @@ RUN_MS = "treadle.run_ms"
 RETRIES = "treadle.retries"
 UNDOES = "treadle.undoes"
 DECIDED_BY = "treadle.decided_by"
+IS_ESTIMATE = "treadle.usage_is_estimate"
 COST = "treadle.cost_usd"
 UNPRICED = "treadle.unpriced_calls"
 FAILURE = "treadle.failure"  # in our words, so it quotes no conversation

@@ -59,7 +59,7 @@ def clipped(value: Any, characters: int) -> Any:
     return value
 
 
-def model_span(span_id: str, parent_id: str, call: ModelCall, stored_at: float) -> Span:
+def model_span(span_id: str, parent_id: str, call: ModelCall, end: float) -> Span:
     operation = names.model_operation(call.provider)
     attributes: Attributes = {
         names.OPERATION: operation,
@@ -67,10 +67,9 @@ def model_span(span_id: str, parent_id: str, call: ModelCall, stored_at: float) 
         names.MODEL: call.model,
         names.PURPOSE: "reply" if isinstance(call, Reply) else call.purpose,
     }
-    if not isinstance(call, FailedCall) or call.usage != Usage():
+    if not isinstance(call, FailedCall) or call.usage.total:
         attributes |= usage_attributes(call.usage)
         attributes |= {names.UNPRICED: 1} if call.cost is None else {names.COST: call.cost}
-    end = stored_at
     start = end - call.duration_ms / 1000
     span = Span("model", span_id, parent_id, f"{operation} {call.model}", start, attributes)
     if isinstance(call, FailedCall):
@@ -91,6 +90,7 @@ def usage_attributes(usage: Usage) -> Attributes:
         names.OUTPUT_TOKENS: usage.output,
         names.CACHE_READ_TOKENS: usage.cache_read,
         names.CACHE_WRITE_TOKENS: usage.cache_write,
+        **({names.IS_ESTIMATE: True} if usage.is_estimate else {}),
     }
 
 
