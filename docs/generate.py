@@ -22,6 +22,8 @@ def key_rows(model: type[Spec], under: str, idle: list[str]) -> Iterator[str]:
         path, info = f"{under}{name}", model.model_fields[name]
         item = get_args(key.type)[0] if get_origin(key.type) is tuple else None
         named = get_args(key.type)[1] if get_origin(key.type) is dict else None
+        if under == "providers[]." and name in keys_of(ServerLlmSpec):
+            continue  # an entry has the keys of `llm`
         if key.no_effect:
             idle.append(f"`{path}`")
             continue
@@ -29,6 +31,8 @@ def key_rows(model: type[Spec], under: str, idle: list[str]) -> Iterator[str]:
             plain = isinstance(info.default, int | float | str) and info.default != ""
             default = f"`{json.dumps(info.default).strip(chr(34))}`" if plain else ""
             yield f"| `{path}` | {default} | {info.description} |"
+        if name == "fallback":
+            continue  # and so has a fallback
         if is_spec(item):
             yield from key_rows(item, f"{path}[].", idle)
         elif is_spec(named):

@@ -75,7 +75,10 @@ async def switch(client: Client, as_json: bool, session: str, model: str, role: 
     """Give SESSION another MODEL: a pool entry, a provider, or PROVIDER/MODEL."""
     provider, _, name = model.partition("/")
     request = pb.SwitchModelRequest(
-        session_id=session, provider=provider, model=name, role=f"LLM_ROLE_{role.upper()}"
+        session_id=session,
+        provider=provider,
+        model=name,
+        role=pb.LLMRole.Value(f"LLM_ROLE_{role.upper()}"),
     )
     reply = await client.loom.SwitchModel(request)
     say_json(reply) if as_json else say(reply.message)

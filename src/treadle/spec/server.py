@@ -82,7 +82,9 @@ class ServerSpec(Spec):
     storage: StorageSpec = StorageSpec()
     logging: LoggingSpec = LoggingSpec()
     limits: Limits = Limits()
-    providers: tuple[PoolEntrySpec, ...] = Field((), description="The pool: models with names.")
+    providers: tuple[PoolEntrySpec, ...] = Field(
+        (), description="The pool: each a `name`, and keys of `llm`."
+    )
     active_provider: Annotated[str, ANY_CASE] = Field(
         "", description="The pool entry for agents that name no provider."
     )
