@@ -11,6 +11,7 @@ from treadle.cli import main
 from treadle.spec.agent import AgentSpec, LlmSpec
 from treadle.spec.conform import is_spec, keys_of
 from treadle.spec.fields import Spec
+from treadle.spec.llm import ServerLlmSpec
 from treadle.spec.server import ServerSpec
 from treadle.spec.templates import ParameterSpec
 
