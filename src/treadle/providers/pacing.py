@@ -15,6 +15,13 @@ from treadle.spec.llm import RateLimitSpec
 _TOLD_SECONDS = 0.1  # a shorter wait is not worth an event
 
 
+class QueueFull(ProviderError):
+    """Our own refusal: it says nothing of the provider, and no retry follows."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(Fault.RATE_LIMIT, problem, retry_after=math.inf)
+
+
 class Quota:
     """Shared by all who call one model of one account under the same limits."""
 
@@ -52,7 +59,7 @@ class Paced:
                     f"The queue for {request.settings.provider} is {wait:.0f} s long under "
                     "llm.rate_limit, which is more than its queue_timeout_seconds"
                 )
-                raise ProviderError(Fault.RATE_LIMIT, problem, retry_after=math.inf)
+                raise QueueFull(problem)
             if wait > _TOLD_SECONDS:
                 yield Waiting(f"Waiting {wait:.1f} s to keep within the rate limit.", seconds=wait)
             await asyncio.sleep(wait)

@@ -17,6 +17,7 @@ from treadle.core.errors import ProviderError, TreadleError
 from treadle.core.logs import log
 from treadle.core.model import Delta, Finished, ModelRequest, Usage, Waiting, rough_tokens
 from treadle.providers.model import Model
+from treadle.providers.pacing import QueueFull
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.budgets import Budgets
 from treadle.runtime.payer import Payer
@@ -149,7 +150,7 @@ class ModelCalls:
                     else:
                         finished = event
         except ProviderError as error:
-            if not error.is_about_request:
+            if not (error.is_about_request or isinstance(error, QueueFull)):
                 self._note(model, began, error.problem)
             await payer.record(_failed(payer, model, request, now, error))
             raise
