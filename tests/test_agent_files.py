@@ -131,7 +131,7 @@ def test_no_key_is_ignored_in_silence():
         'agents/a.yaml:6: warning: unknown key "colour" is ignored.',
         'agents/a.yaml:7: warning: "temperature" is ignored here. It belongs at llm.temperature.',
         'agents/a.yaml:8: warning: there is no built-in tool "nope" in this version, so it is left out.',
-        'agents/a.yaml:9: warning: "observability" has no effect: this version has no tracing.',
+        'agents/a.yaml:9: warning: unknown key "x" is ignored.',
         'agents/a.yaml:10: warning: the text after "..." is not read. Start another document with "---".',
     ]
 

@@ -67,6 +67,12 @@ class SessionStore:
         found = await self._select(f"WHERE number = ? AND {WHOLE}", number)
         return found[0] if found else None
 
+    async def last_used(self, owner: str) -> SessionRecord | None:
+        where = "WHERE owner = ? AND messages AND deleted_at IS NULL"
+        return next(
+            iter(await self._select(f"{where} ORDER BY updated_at DESC LIMIT 1", owner)), None
+        )
+
     async def page(
         self, wanted: SessionFilter, offset: int, limit: int
     ) -> tuple[list[SessionRecord], int]:

@@ -5,11 +5,10 @@ import re
 from treadle.core.entries import Ended
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.trace_ids import numbers_in, trace_id_of
-from treadle.store.sessions import SessionFilter, SessionStore
+from treadle.store.sessions import SessionStore
 from treadle.telemetry.tree import Tree
 
 _TURN_ID = re.compile(r"(.+)/([0-9]{1,9})", re.DOTALL)
-_SESSIONS_SEARCHED = 5_000
 _Place = tuple[SessionRecord, int]
 
 
@@ -60,7 +59,5 @@ async def _by_session_id(store: SessionStore, owner: str, name: str) -> _Place |
 
 
 async def _latest(store: SessionStore, owner: str, _: str) -> _Place | None:
-    sessions, _total = await store.page(SessionFilter(owner), 0, _SESSIONS_SEARCHED)
-    used = [session for session in sessions if session.messages]
-    latest = max(used, key=lambda session: session.updated_at, default=None)
+    latest = await store.last_used(owner)
     return await _by_session_id(store, owner, latest.id) if latest else None

@@ -1,22 +1,16 @@
 """Checking what a caller sends to begin a turn."""
 
-import re
 from collections.abc import Sequence
 
 from treadle.api.grpc.calls import Call, require_not_negative
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
+from treadle.core.images import NOT_AN_IMAGE, as_image
 from treadle.core.model import Image
 from treadle.core.trace_ids import parent_in
 
 _KEY_BYTES = 256
 _MAX_IMAGES = 20
-_SIGNATURES = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
 
 
 def checked(question: Question, text_field: str) -> Question:
@@ -45,8 +39,6 @@ def images_of(files: Sequence[bytes]) -> tuple[Image, ...]:
 
 
 def _image(number: int, data: bytes) -> Image:
-    for media_type, signature in _SIGNATURES.items():
-        if signature.match(data):
-            return Image(media_type, data)
-    message = f"Image {number} is no PNG, JPEG, GIF or WebP file. Convert it to one of those."
-    raise TreadleError(Code.INVALID_ARGUMENT, message)
+    if image := as_image(data):
+        return image
+    raise TreadleError(Code.INVALID_ARGUMENT, f"Image {number} {NOT_AN_IMAGE}")

@@ -125,6 +125,7 @@ def _owned_by_call(turn: Turn) -> Iterator[None]:
 def _raise_for_outcome(turn: Turn, call: Call) -> None:
     if turn.number:
         call.facts["session_id"] = turn.session.id
+    call.note_unpriced(turn.progress.unpriced)
     if error := turn.error:
         raise TreadleError(error.code, error.message, error.cause)  # each caller's own
     reply = turn.progress.last_reply
