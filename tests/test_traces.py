@@ -11,7 +11,7 @@ from support import ask, refused, stream, weave
 from trace_support import get_trace, outline, shop_agent, traced_server
 
 from treadle._proto.loom.v1 import session_pb2
-from treadle.api.grpc.traces import fitted_trace
+from treadle.api.rpcs.traces import fitted_trace
 from treadle.core import entries
 from treadle.core.model import ToolCall
 from treadle.core.records import SessionRecord

@@ -19,20 +19,20 @@ from treadle._proto.treadle.v1 import (
     turns_pb2,
     usage_pb2,
 )
-from treadle.api.grpc.agents import AgentRpcs
-from treadle.api.grpc.approvals import ApprovalRpcs
-from treadle.api.grpc.artifacts import ArtifactRpcs
-from treadle.api.grpc.calls import handlers
-from treadle.api.grpc.mcp import McpRpcs
-from treadle.api.grpc.memory import MemoryRpcs
-from treadle.api.grpc.models import ModelRpcs
-from treadle.api.grpc.sessions import SessionRpcs
-from treadle.api.grpc.status import StatusRpcs
-from treadle.api.grpc.store import StoreRpcs
-from treadle.api.grpc.traces import TraceRpcs
-from treadle.api.grpc.turns import TurnRpcs
-from treadle.api.grpc.usage import UsageRpcs
-from treadle.api.grpc.weave import WeaveRpcs
+from treadle.api.rpcs.agents import AgentRpcs
+from treadle.api.rpcs.approvals import ApprovalRpcs
+from treadle.api.rpcs.artifacts import ArtifactRpcs
+from treadle.api.rpcs.calls import handlers
+from treadle.api.rpcs.mcp import McpRpcs
+from treadle.api.rpcs.memory import MemoryRpcs
+from treadle.api.rpcs.models import ModelRpcs
+from treadle.api.rpcs.sessions import SessionRpcs
+from treadle.api.rpcs.status import StatusRpcs
+from treadle.api.rpcs.store import StoreRpcs
+from treadle.api.rpcs.traces import TraceRpcs
+from treadle.api.rpcs.turns import TurnRpcs
+from treadle.api.rpcs.usage import UsageRpcs
+from treadle.api.rpcs.weave import WeaveRpcs
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait

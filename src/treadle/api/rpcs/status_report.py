@@ -9,7 +9,7 @@ from itertools import islice
 
 from treadle import __version__
 from treadle._proto.treadle.v1 import status_pb2 as pb
-from treadle.api.grpc.approvals import turn_id
+from treadle.api.rpcs.approvals import turn_id
 from treadle.core.advice import advice_for
 from treadle.core.entries import AskKind
 from treadle.core.errors import TreadleError

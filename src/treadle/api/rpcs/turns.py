@@ -4,9 +4,9 @@ import secrets
 from collections.abc import AsyncGenerator
 
 from treadle._proto.treadle.v1 import turns_pb2 as pb
-from treadle.api.grpc.calls import Call, page_of, page_size
-from treadle.api.grpc.questions import checked, images_of, traceparent_of
-from treadle.api.grpc.turn_events import Cursor, Teller, turn_message
+from treadle.api.rpcs.calls import Call, page_of, page_size
+from treadle.api.rpcs.questions import checked, images_of, traceparent_of
+from treadle.api.rpcs.turn_events import Cursor, Teller, turn_message
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import TurnRecord

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 
 from treadle._proto.treadle.v1 import store_pb2 as pb
-from treadle.api.grpc.calls import PIECE_BYTES, Call
+from treadle.api.rpcs.calls import PIECE_BYTES, Call
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.records import SessionKey

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator
 
 from treadle._proto.treadle.v1 import sessions_pb2 as pb
-from treadle.api.grpc.calls import PIECE_BYTES, Call, require_not_negative
+from treadle.api.rpcs.calls import PIECE_BYTES, Call, require_not_negative
 from treadle.context import tokens
 from treadle.context.conversation import Conversation
 from treadle.core.entries import Reply

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle._proto.loom.v1 import mcp_pb2 as pb
 from treadle._proto.loom.v1.tool_pb2 import ToolDefinition
-from treadle.api.grpc.calls import Call, page_of, require_not_negative
+from treadle.api.rpcs.calls import Call, page_of, require_not_negative
 from treadle.core.errors import Code, TreadleError
 from treadle.runtime.engine import Engine
 from treadle.spec.mcp import McpServerSpec

@@ -8,8 +8,8 @@ from typing import Any
 
 from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
-from treadle.api.grpc.approvals import approval_message, turn_id
-from treadle.api.grpc.calls import REPLY_BYTES, fitted
+from treadle.api.rpcs.approvals import approval_message, turn_id
+from treadle.api.rpcs.calls import REPLY_BYTES, fitted
 from treadle.core.advice import advice_for
 from treadle.core.entries import (
     Asked,

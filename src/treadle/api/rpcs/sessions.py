@@ -7,7 +7,7 @@ from contextlib import aclosing
 from treadle._proto.loom.v1 import session_pb2 as pb
 from treadle._proto.loom.v1 import weave_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
-from treadle.api.grpc.calls import (
+from treadle.api.rpcs.calls import (
     PIECE_BYTES,
     REPLY_BYTES,
     Call,
@@ -16,7 +16,7 @@ from treadle.api.grpc.calls import (
     page_size,
     require_not_negative,
 )
-from treadle.api.grpc.progress import cost_info
+from treadle.api.rpcs.progress import cost_info
 from treadle.core.entries import Entry, Reply, ToolResult, spoken, time_of
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionRecord

@@ -4,7 +4,7 @@ import re
 
 from treadle._proto.loom.v1 import approval_pb2
 from treadle._proto.treadle.v1 import approvals_pb2 as pb
-from treadle.api.grpc.calls import Call, fitted, page_of, page_size
+from treadle.api.rpcs.calls import Call, fitted, page_of, page_size
 from treadle.core.entries import AskKind, Decided, Verdict
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import ApprovalRecord

@@ -9,8 +9,8 @@ from pathlib import Path
 from treadle._proto.loom.v1 import agent_pb2 as pb
 from treadle._proto.loom.v1 import tool_pb2
 from treadle._proto.treadle.v1 import agents_pb2
-from treadle.api.grpc.agent_config import from_spec, to_file
-from treadle.api.grpc.calls import Call, page_of, require_not_negative
+from treadle.api.rpcs.agent_config import from_spec, to_file
+from treadle.api.rpcs.calls import Call, page_of, require_not_negative
 from treadle.context.conversation import Conversation
 from treadle.core.entries import Ended
 from treadle.core.errors import Code, TreadleError

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from urllib.parse import quote
 
 from treadle._proto.loom.v1 import weave_pb2 as pb
-from treadle.api.grpc.approvals import turn_id
-from treadle.api.grpc.calls import Call, fitted
-from treadle.api.grpc.progress import Narrator, context_state, corrections, turn_cost
-from treadle.api.grpc.questions import checked, traceparent_of
+from treadle.api.rpcs.approvals import turn_id
+from treadle.api.rpcs.calls import Call, fitted
+from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
+from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.runtime.engine import Engine

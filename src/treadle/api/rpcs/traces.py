@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from treadle._proto.loom.v1 import trace_pb2 as pb
 from treadle._proto.loom.v1 import weave_pb2
-from treadle.api.grpc.calls import REPLY_BYTES, Call
-from treadle.api.grpc.progress import cost_info
+from treadle.api.rpcs.calls import REPLY_BYTES, Call
+from treadle.api.rpcs.progress import cost_info
 from treadle.core.entries import Reply
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread

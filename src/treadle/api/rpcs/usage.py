@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 from treadle._proto.treadle.v1 import usage_pb2 as pb
-from treadle.api.grpc.calls import Call, page_size
+from treadle.api.rpcs.calls import Call, page_size
 from treadle.core.errors import Code, TreadleError
 from treadle.core.units import DAY
 from treadle.runtime.engine import Engine

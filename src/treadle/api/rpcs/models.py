@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from treadle._proto.loom.v1 import agent_pb2
 from treadle._proto.loom.v1 import model_pb2 as pb
-from treadle.api.grpc.calls import Call, fitted, page_of
+from treadle.api.rpcs.calls import Call, fitted, page_of
 from treadle.core.entries import ModelRole
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Usage

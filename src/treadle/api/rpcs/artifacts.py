@@ -3,7 +3,7 @@
 import base64
 
 from treadle._proto.loom.v1 import artifact_pb2 as pb
-from treadle.api.grpc.calls import REPLY_BYTES, Call, page_of, require_not_negative
+from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_of, require_not_negative
 from treadle.core.artifacts import Artifact, Draft, Shelf
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread

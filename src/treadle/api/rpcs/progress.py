@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from treadle._proto.loom.v1 import weave_pb2 as pb
-from treadle.api.grpc.approvals import options_for
-from treadle.api.grpc.calls import REPLY_BYTES, fitted
-from treadle.api.grpc.turn_events import note_of
+from treadle.api.rpcs.approvals import options_for
+from treadle.api.rpcs.calls import REPLY_BYTES, fitted
+from treadle.api.rpcs.turn_events import note_of
 from treadle.core.entries import (
     Asked,
     Body,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle.api.grpc.calls import Call, require_not_negative
+from treadle.api.rpcs.calls import Call, require_not_negative
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.images import NOT_AN_IMAGE, as_image
