@@ -1,7 +1,6 @@
 """Wiring, start-up and shutdown."""
 
 import asyncio
-import ipaddress
 import os
 import signal
 import sys
@@ -13,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TextIO
 
-from treadle.api.grpc.server import listening
+from treadle.api.listeners import listening
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log, log_to
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
@@ -33,10 +32,11 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.services import Services
 from treadle.runtime.session import SessionCache
 from treadle.runtime.sessions import Sessions
-from treadle.spec.server import LoggingSpec, ServerSpec
+from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqliteAgentStore
 from treadle.store.artifacts import ArtifactStore
+from treadle.store.audit import AuditStore
 from treadle.store.database import Database
 from treadle.store.keys import find_key
 from treadle.store.opening import FILE_NAME, lock_folder
@@ -90,7 +90,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         services = Services(session_store, models, memory, tables, spec.limits, toolbox.host)
         runtime = Runtime(registry, cache, services)
         sessions = Sessions(session_store, cache, memory, spec.storage.retention.keep_deleted_days)
-        retention = Retention(sessions, artifacts, spec.storage.retention)
+        retention = Retention(sessions, artifacts, AuditStore(database), spec.storage.retention)
         await stack.enter_async_context(exporting(settings, cache, session_store, registry))
         stack.push_async_callback(runtime.drain, 0)
         try:
@@ -128,7 +128,6 @@ async def serve(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. A second signal cuts the draining short."""
     configure_logging(settings.spec.logging)
     log_warnings(settings)
-    _refuse_open_door(settings.spec)
     async with running(settings) as engine:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -141,14 +140,16 @@ async def serve(settings: Settings) -> None:
         loop.set_default_executor(ThreadPoolExecutor(settings.spec.limits.tool_threads))
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal)
-        async with listening(engine) as address:
+        async with listening(engine) as addresses:
             agents = len(engine.registry.listed())
             if not agents:
                 log.warning(
                     "there are no agents yet; `treadle init` makes one", dir=str(settings.root)
                 )
-            log.info("serving", address=address, agents=agents, data=str(settings.data))
-            print(f"Treadle is listening on {address}", flush=True)
+            log.info("serving", address=addresses.grpc, agents=agents, data=str(settings.data))
+            if addresses.http:
+                print(f"HTTP is at {addresses.http}")
+            print(f"Treadle is listening on {addresses.grpc}", flush=True)
             await stopping.wait()
             log.info("draining", seconds=settings.spec.server.drain_seconds)
     log.info("stopped")
@@ -177,16 +178,3 @@ def _announce_default_model(providers: Providers) -> None:
     except UnknownProvider as error:
         raise StartupError(str(error)) from None
     log.info("default model", model=model.label)
-
-
-def _refuse_open_door(spec: ServerSpec) -> None:
-    host = spec.server.host
-    try:
-        is_loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_loopback = False
-    if not (is_loopback or spec.server.insecure):
-        raise StartupError(
-            f"This version has no authentication, so anyone who can reach {host} could read every "
-            "conversation. If something else guards the port, add --insecure."
-        )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from treadle.api.grpc.server import listening
+from treadle.api.listeners import listening
 from treadle.app import log_warnings, running
 from treadle.client import Client
 from treadle.core.errors import StartupError
@@ -38,7 +38,7 @@ async def embed(
     with tempfile.TemporaryDirectory(prefix="treadle-") as private:  # mode 0700
         async with (
             running(settings) as engine,
-            listening(engine, socket=Path(private, "socket")) as address,
-            Client(address) as client,
+            listening(engine, socket=Path(private, "socket")) as addresses,
+            Client(addresses.grpc) as client,
         ):
             yield client

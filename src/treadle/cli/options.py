@@ -10,6 +10,7 @@ from treadle.core.text import well_formed
 
 C = TypeVar("C", bound=Callable[..., Any])
 SERVER, USER, AS_JSON = "treadle.server", "treadle.user", "treadle.as_json"
+TOKEN = "treadle.token"
 INT32_MAX = 2**31 - 1
 TEXT = click.types.FuncParamType(well_formed)  # arguments may be any bytes, and protobuf is UTF-8
 TEXT.name = "text"
@@ -45,8 +46,14 @@ _address_option = click.option(
 _user_option = click.option(
     "--as",
     metavar="USER",
-    help="The user to act as.  [default: TREADLE_USER, or default-user]",
+    help="The user to act as, for an operator.  [default: TREADLE_USER, or the token's]",
     **_remembered(USER),
+)
+_token_option = click.option(
+    "--token",
+    metavar="TOKEN",
+    help="An API key or a JWT. The variable keeps it out of `ps`.  [default: TREADLE_TOKEN]",
+    **_remembered(TOKEN),
 )
 json_option = click.option("--json", is_flag=True, help="Print JSON.", **_remembered(AS_JSON))
 output_option = click.option(
@@ -70,7 +77,7 @@ def wants_json() -> bool:
 
 
 def server_option(command: C) -> C:
-    return _address_option(_user_option(command))
+    return _address_option(_user_option(_token_option(command)))
 
 
 class ListingGroup(click.Group):

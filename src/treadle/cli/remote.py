@@ -6,13 +6,13 @@ import os
 import re
 import shlex
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import click
 import grpc
 
-from treadle.cli.options import SERVER, USER, json_option, server_option, wants_json
+from treadle.cli.options import SERVER, TOKEN, USER, json_option, server_option, wants_json
 from treadle.cli.output import CommandError
 from treadle.client import DEFAULT_SERVER, CallError, Client
 from treadle.core.text import well_formed
@@ -44,6 +44,7 @@ class Remote:
     address: str
     as_json: bool
     user: str
+    token: str = field(repr=False)
 
     def run(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Raises CallFailed. Ctrl-C cancels the calls under way, then raises KeyboardInterrupt."""
@@ -54,7 +55,7 @@ class Remote:
 
     async def _run(self, work: Callable[[Client], Awaitable[T]]) -> T:
         try:
-            client = Client(self.address, user=self.user)
+            client = Client(self.address, user=self.user, token=self.token)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         async with client:
@@ -65,15 +66,20 @@ class Remote:
                 raise client.explain(error) from None
 
 
+def chosen_remote() -> Remote:
+    given = click.get_current_context().meta
+    address = given.get(SERVER) or _usual_address()
+    user = given.get(USER) or os.environ.get("TREADLE_USER", "")
+    token = given.get(TOKEN) or os.environ.get("TREADLE_TOKEN", "")
+    return Remote(well_formed(address), wants_json(), user, token)
+
+
 def with_remote(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --server, --as and --json, and passes them as a Remote, the first argument."""
+    """Adds --server, --as, --token and --json, and passes them as a Remote, the first argument."""
 
     @functools.wraps(command)
     def invoke(**arguments: Any) -> None:
-        given = click.get_current_context().meta
-        address = given.get(SERVER) or _usual_address()
-        user = given.get(USER) or os.environ.get("TREADLE_USER", "")
-        command(Remote(well_formed(address), wants_json(), user), **arguments)
+        command(chosen_remote(), **arguments)
 
     return server_option(json_option(invoke))
 

@@ -24,7 +24,7 @@ from treadle.cli.project import project_options, reporting_refusals
     "--http-port",
     type=click.IntRange(0, 65535),
     envvar="TREADLE_HTTP_PORT",
-    help="This version has no HTTP port, and warns unless this is 0.",
+    help="The HTTP port; 0 turns HTTP off.  [default: 5006, or a free one with --port 0]",
 )
 @click.option(
     "--database", envvar="TREADLE_DATABASE", help="A PostgreSQL URL, which this version refuses."

@@ -34,8 +34,18 @@ class Client(Connection):
     A call that loses the server tries again for `reconnect_seconds`, and repeats nothing.
     """
 
-    def __init__(self, server: str = "", *, user: str = "", reconnect_seconds: float = 30) -> None:
-        super().__init__(server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER, user)
+    def __init__(
+        self,
+        server: str = "",
+        *,
+        user: str = "",
+        token: str | None = None,
+        reconnect_seconds: float = 30,
+    ) -> None:
+        token = os.environ.get("TREADLE_TOKEN", "") if token is None else token
+        super().__init__(
+            server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER, user, token.strip()
+        )
         self.reconnect_seconds = reconnect_seconds
         self._withdrawals: set[asyncio.Task[bool]] = set()
 

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import grpc
 
-from treadle._proto.loom.v1 import loom_pb2_grpc
+from treadle._proto.loom.v1 import admin_pb2_grpc, loom_pb2_grpc
 from treadle._proto.treadle.v1 import (
+    access_pb2_grpc,
     agents_pb2_grpc,
     approvals_pb2_grpc,
     sessions_pb2_grpc,
@@ -39,17 +40,24 @@ _OPTIONS = (
 class Connection:
     """Make it inside a running event loop. The stubs raise grpc.aio.AioRpcError."""
 
-    def __init__(self, server: str, user: str) -> None:
+    def __init__(self, server: str, user: str, token: str) -> None:
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("The token holds characters that no token has. Copy it again.")
         if not (user.isascii() and user.isprintable()):
             raise ValueError("A user's name must be printable ASCII, as gRPC metadata is.")
         self.server = server
+        named = [("x-user-id", user)] * bool(user) + [("authorization", f"Bearer {token}")] * bool(
+            token
+        )
         is_local = server.startswith(("127.", "localhost:", "[::1]", "unix:"))  # beyond a proxy
         self.channel = grpc.aio.insecure_channel(
             server,
             [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))],
-            interceptors=[_UnaryAs(user), _StreamAs(user)] if user else None,
+            interceptors=[_UnaryAs(named), _StreamAs(named)] if named else None,
         )
         self.loom = loom_pb2_grpc.LoomServiceStub(self.channel)
+        self.admin = admin_pb2_grpc.AdminServiceStub(self.channel)
+        self.access = access_pb2_grpc.AccessServiceStub(self.channel)
         self.agents = agents_pb2_grpc.AgentServiceStub(self.channel)
         self.sessions = sessions_pb2_grpc.SessionServiceStub(self.channel)
         self.turns = turns_pb2_grpc.TurnServiceStub(self.channel)
@@ -123,11 +131,11 @@ class Connection:
 
 
 class _As:
-    def __init__(self, user: str) -> None:
-        self._user = user
+    def __init__(self, metadata: list[tuple[str, str]]) -> None:
+        self._metadata = metadata
 
     async def _intercept(self, proceed: Callable[..., Any], details: Any, request: Any) -> Any:
-        metadata = grpc.aio.Metadata(("x-user-id", self._user), *(details.metadata or ()))
+        metadata = grpc.aio.Metadata(*self._metadata, *(details.metadata or ()))
         return await proceed(details._replace(metadata=metadata), request)
 
 

@@ -17,3 +17,9 @@ class Bucket:
         used = max(self._used - (now - self._at) * self.per_second, 0)
         self._used, self._at = max(used + amount, 0), now
         return max(self._used - self.capacity, 0) / self.per_second
+
+    def try_to_take(self, amount: float, now: float) -> float:
+        """Takes the amount if it is there now. If not, returns the seconds until it would be."""
+        if wait := self.take(amount, now):
+            self.take(-amount, now)
+        return wait

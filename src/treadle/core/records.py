@@ -48,6 +48,7 @@ class SessionRecord(Struct, frozen=True):
     messages: int = 0
     cost: float = 0.0
     tokens: int = 0
+    tool_calls: int = 0
     # What callers switched to: by agent and role, a provider or pool entry, and a model.
     models: dict[str, dict[ModelRole, tuple[str, str]]] = {}
 

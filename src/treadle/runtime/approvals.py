@@ -1,5 +1,6 @@
 """What people do with a turn's questions. Each is decided once."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from treadle.core.entries import AskKind, Decided, Verdict
@@ -28,8 +29,12 @@ class Approvals:
     index: TurnIndex
     sessions: SessionCache
 
-    async def get(self, owner: str | None, name: str) -> ApprovalRecord:
-        if record := await self.index.approval(owner, name):
+    async def get(
+        self, owner: str | None, name: str, agent_ids: Collection[str] = ()
+    ) -> ApprovalRecord:
+        """With `agent_ids`, that of another agent looks like a missing one."""
+        record = await self.index.approval(owner, name)
+        if record and (record.agent_id in agent_ids or not agent_ids):
             return record
         raise TreadleError(Code.NOT_FOUND, f'There is no approval "{name[:100]}".')
 

@@ -78,7 +78,14 @@ class Comparing:
     models: ModelCalls
 
     async def compare(
-        self, key: SessionKey, prompt: str, names: Sequence[str], mode: Mode, judge: str, tell: Tell
+        self,
+        key: SessionKey,
+        agent: str,
+        prompt: str,
+        names: Sequence[str],
+        mode: Mode,
+        judge: str,
+        tell: Tell,
     ) -> None:
         """Without a session if the key's id is empty. The conversation stays as it was."""
         async with AsyncExitStack() as stack:
@@ -86,7 +93,7 @@ class Comparing:
                 (await stack.enter_async_context(self.sessions.using(key)))[0] if key.id else None
             )
             agent_id, built = self.registry.serving(
-                session.record.agent_id if session and session.record else ""
+                session.record.agent_id if session and session.record else agent
             )
             own = await built.agent.current(session.switches(agent_id) if session else None)
             contenders = await _contenders(built.agent, names)
@@ -101,15 +108,15 @@ class Comparing:
             assert asked is not None
             messages = [*past, asked]
 
-            async def run(name: str, agent: Agent, is_shown: bool) -> None:
-                request = agent.bare_frame.request(
+            async def run(name: str, contender: Agent, is_shown: bool) -> None:
+                request = contender.bare_frame.request(
                     l2, messages, watched=is_shown, intact_from=len(messages)
                 )
                 relay, result = _Relay(name, tell) if is_shown else None, Result(name)
                 try:
-                    answer = await self.models.side_call(payer, agent.model, request, relay)
+                    answer = await self.models.side_call(payer, contender.model, request, relay)
                     finished = answer.finished
-                    result = Result(name, answer.duration_ms, agent.model.cost(finished.usage))
+                    result = Result(name, answer.duration_ms, contender.model.cost(finished.usage))
                     if relay and not relay.has_text:
                         relay.add_text(finished.text)
                     if mode == "scored":
@@ -123,8 +130,8 @@ class Comparing:
                 tell(result)
 
             async with asyncio.TaskGroup() as group:
-                for index, (name, agent) in enumerate(contenders.items()):
-                    task = group.create_task(run(name, agent, mode != "shadow" or not index))
+                for index, (name, each) in enumerate(contenders.items()):
+                    task = group.create_task(run(name, each, mode != "shadow" or not index))
                     if mode == "scored":
                         await task
 

@@ -11,6 +11,7 @@ from treadle.core.units import DAY
 from treadle.runtime.sessions import Sessions
 from treadle.spec.storage import RetentionSpec
 from treadle.store.artifacts import ArtifactStore
+from treadle.store.audit import AuditStore
 from treadle.store.removal import Choice
 
 
@@ -25,7 +26,10 @@ class Removed:
 
 
 class Retention:
-    def __init__(self, sessions: Sessions, artifacts: ArtifactStore, spec: RetentionSpec) -> None:
+    def __init__(
+        self, sessions: Sessions, artifacts: ArtifactStore, audit: AuditStore, spec: RetentionSpec
+    ) -> None:
+        self._audit = audit
         self._sessions, self._artifacts, self._spec = sessions, artifacts, spec
         self._removal = sessions.store.removal
 
@@ -69,6 +73,7 @@ class Retention:
         choice = Choice(deleted_before=now - spec.keep_deleted_days * DAY)
         expired = await self.remove(choice, purge=True, dry_run=False)
         await self._sessions.store.usage.drop_calls(now - spec.usage_days * DAY)
+        await self._audit.drop_events(now - spec.audit_days * DAY)
         if idle.sessions or expired.sessions:
             log.info("applied retention", idle=idle.sessions, expired=expired.sessions)
 

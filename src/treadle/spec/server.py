@@ -9,8 +9,9 @@ from pydantic import Field
 from treadle.spec.budget import BudgetSpec
 from treadle.spec.conform import conform, is_spec, key_paths, keys_of
 from treadle.spec.decoding import decode
-from treadle.spec.fields import ANY_CASE, Count, FreeForm, NoEffect, Spec, not_yet
+from treadle.spec.fields import ANY_CASE, FreeForm, NoEffect, Spec, not_yet
 from treadle.spec.limits import Limits
+from treadle.spec.listener import ListenerSpec
 from treadle.spec.llm import PoolEntrySpec, ServerLlmSpec
 from treadle.spec.mcp import McpSpec
 from treadle.spec.observability import ServerObservabilitySpec
@@ -23,47 +24,7 @@ from treadle.spec.workspace import ArtifactsSpec
 from treadle.spec.yaml_file import parse_yaml
 
 FILE_NAMES = ("treadle.yaml", "treadle.yml", "looms.yaml")
-Port = Annotated[int, Field(ge=0, le=65535)]
-_NO_HTTP = not_yet("HTTP port")
 _UNUSED = NoEffect("Treadle has no such feature")
-
-
-class TlsSpec(Spec):
-    enabled: bool = False
-    mode: str = ""
-    manual: FreeForm = {}
-    letsencrypt: FreeForm = {}
-    self_signed: FreeForm = {}
-
-
-class AuthSpec(Spec):
-    enabled: bool = False
-    provider: str = ""
-    mode: str = ""
-    supabase: FreeForm = Field({}, repr=False)
-
-
-class ListenerSpec(Spec):
-    host: str = Field("127.0.0.1", description="The address to listen on.")
-    port: Port = Field(60051, description="The gRPC port. 0 picks a free one.")
-    insecure: bool = Field(False, description="Listen beyond loopback without authentication.")
-    enable_reflection: bool = Field(True, description="Serve gRPC reflection, for grpcurl.")
-    allow_time_override: bool = Field(False, description="Let a request set `occurred_at`.")
-    drain_seconds: float = Field(
-        25, ge=0, le=86400, description="How long running turns get at shutdown."
-    )
-    heartbeat_seconds: float = Field(
-        15, ge=0.05, le=3600, description="The longest silence on a turn's stream."
-    )
-    poll_seconds: float = Field(2, gt=0, description="How often files are checked without events.")
-    rpc_variables: tuple[str, ...] = Field(
-        (), description="The variables that an agent sent by RPC may expand."
-    )
-    http_port: Annotated[Annotated[Count, Field(le=65535)], _NO_HTTP] = 0
-    cors: Annotated[FreeForm | None, _NO_HTTP] = None
-    insecure_admin: Annotated[bool, not_yet("admin service")] = False
-    tls: Annotated[TlsSpec, not_yet("TLS")] = TlsSpec()
-    auth: Annotated[AuthSpec, not_yet("authentication")] = AuthSpec()
 
 
 class LoggingSpec(Spec):
@@ -118,14 +79,6 @@ def load_server_spec(
     for dotted, value in flags.items():
         _override(tree, tuple(dotted.split(".")), value, Place(dotted, 0))
     spec = conform(tree, ServerSpec, Variables(environ), report)
-    # Serving without a protection that was asked for is worse than not serving.
-    for block in ("tls", "auth"):
-        if getattr(spec.server, block).enabled:
-            report.error(
-                locate(tree, ("server", block, "enabled"))[1],
-                f"this version cannot provide server.{block}. "
-                "Turn it off and put a proxy that does in front.",
-            )
     if spec.storage.backend != "sqlite":
         place = locate(tree, ("storage", "backend"))[1]
         report.error(place, "this version has no PostgreSQL store. Use the default, SQLite.")

@@ -26,6 +26,7 @@ class RetentionSpec(Spec):
     usage_days: float = Field(
         90, ge=0, le=MAX_DAYS, description="How long each call's usage is kept. Daily sums stay."
     )
+    audit_days: float = Field(365, ge=1, le=MAX_DAYS, description="How long the audit log is kept.")
     check_seconds: float = Field(300, ge=0.05, le=86400, description="How often these are applied.")
 
 

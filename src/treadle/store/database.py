@@ -22,12 +22,13 @@ from treadle.store.connection import (
     schema_version,
 )
 from treadle.store.keys import DatabaseKey
-from treadle.store.opening import open_for_writing
+from treadle.store.opening import open_as_guest, open_for_writing
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]
 _READERS = 3
 _MAX_BATCH = 256
+_ROWS_A_COMMIT = 2_000
 _READERS_WAIT_MS = 20  # at a checkpoint, while all writes wait too
 _PROBE_BYTES = 64 * 1024
 
@@ -41,11 +42,14 @@ class _Job:
 
 
 class Database:
-    def __init__(self, path: Path, key: DatabaseKey | None) -> None:
-        """Blocks while it opens and migrates. Raises StartupError."""
+    def __init__(self, path: Path, key: DatabaseKey | None, *, is_guest: bool = False) -> None:
+        """Blocks while it opens and migrates. A guest, beside a server, migrates nothing.
+
+        Raises StartupError.
+        """
         self.path, self._key = path, key
         self.last_write_error = ""  # empty once a write has succeeded
-        self._writer = open_for_writing(path, key)
+        self._writer = open_as_guest(path, key) if is_guest else open_for_writing(path, key)
         self._using_writer = threading.Lock()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closed = False
@@ -86,6 +90,14 @@ class Database:
         if self._closed:
             raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.")
         return await asyncio.get_running_loop().run_in_executor(self._reading, self._empty_wal)
+
+    async def drop_older(self, table: str, before: float) -> None:
+        """In short commits, from a table whose `number` grows with its `at`."""
+        oldest = f"SELECT number, at FROM {table} ORDER BY number LIMIT {_ROWS_A_COMMIT}"
+        old = f"SELECT number FROM ({oldest}) WHERE at < ?"
+        query = f"DELETE FROM {table} WHERE number IN ({old})"
+        while await self.read(lambda db: db.execute(old, (before,)).fetchall()):
+            await self.write(lambda db: db.execute(query, (before,)).rowcount)
 
     async def version(self) -> int:
         return await self.read(schema_version)

@@ -122,6 +122,16 @@ def open_for_writing(path: Path, key: DatabaseKey | None) -> Connection:
     return connection
 
 
+def open_as_guest(path: Path, key: DatabaseKey | None) -> Connection:
+    """For a small write while a server holds the folder's lock. Raises StartupError."""
+    with open_for_reading(path, key) as probe:
+        if schema_version(probe) != len(MIGRATIONS):
+            raise StartupError(
+                f"An older Treadle is running on {path}. Restart it as this version."
+            )
+        return connect(path, key, read_only=False)
+
+
 def _create(path: Path, key: DatabaseKey | None) -> None:
     """Whole or not at all, so that an empty file is never a new store."""
     with draft_of(path) as draft:

@@ -18,6 +18,7 @@ from treadle.core.entries import (
     Queued,
     Started,
     Switched,
+    ToolStarted,
     cost_of,
 )
 from treadle.core.errors import Code, TreadleError
@@ -41,7 +42,7 @@ _AS_JSON = {
 
 @dataclass(frozen=True)
 class SessionFilter:
-    owner: str
+    owner: str  # empty for every user
     agent_id: str = ""
     backend: str = ""
     project_id: str = ""
@@ -50,6 +51,15 @@ class SessionFilter:
 class AgentCounts(NamedTuple):
     sessions: int = 0
     messages: int = 0
+
+
+class Totals(NamedTuple):
+    sessions: int
+    users: int
+    messages: int
+    tool_calls: int
+    tokens: int
+    cost: float
 
 
 class SessionStore:
@@ -97,6 +107,15 @@ class SessionStore:
             "AND number IN (SELECT id >> 32 FROM turns WHERE outcome IS NULL)"
         )
         return [SessionKey(*row) for row in rows]
+
+    async def counts_by_owner(self, limit: int) -> dict[str, int]:
+        where = "WHERE deleted_at IS NULL GROUP BY owner ORDER BY 2 DESC LIMIT ?"
+        return dict(await self._rows(f"SELECT owner, count(*) FROM sessions {where}", limit))
+
+    async def totals(self) -> Totals:
+        sums = ", ".join(f"coalesce(sum({name}), 0)" for name in Totals._fields[2:])
+        query = f"SELECT count(*), count(DISTINCT owner), {sums} FROM sessions"
+        return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL"))[0])
 
     async def counts_by_agent(self) -> dict[str, AgentCounts]:
         rows = await self._rows(
@@ -231,6 +250,7 @@ def _append(
         messages=before.messages + messages,
         cost=before.cost + cost,
         tokens=before.tokens + tokens,
+        tool_calls=before.tool_calls + sum(isinstance(e.body, ToolStarted) for e in entries),
         models=models,
     )
     after = _update(db, before, after) if before.number else _insert(db, after)
@@ -253,8 +273,8 @@ def _begin_copy(db: Connection, blank: SessionRecord) -> SessionRecord:
 
 def _finish_copy(db: Connection, source: SessionRecord, copy: SessionRecord) -> None:
     finished = db.execute(  # what the copied calls cost is the original's
-        "UPDATE sessions SET deleted_at = NULL, cost = 0, tokens = 0, updated_at = created_at "
-        "WHERE number = ? AND deleted_at = ? "
+        "UPDATE sessions SET deleted_at = NULL, cost = 0, tokens = 0, tool_calls = 0, "
+        "updated_at = created_at WHERE number = ? AND deleted_at = ? "
         "AND (SELECT epoch = ? FROM sessions WHERE number = ?)",
         (copy.number, UNFINISHED, source.epoch, source.number),
     )
@@ -285,7 +305,7 @@ def _insert(db: Connection, record: SessionRecord) -> SessionRecord:
 def _update(db: Connection, before: SessionRecord, after: SessionRecord) -> SessionRecord:
     updated = db.execute(
         "UPDATE sessions SET agent_id = ?, updated_at = ?, last_seq = ?, restore_from = ?, "
-        "messages = ?, cost = ?, tokens = ?, models = ? "
+        "messages = ?, cost = ?, tokens = ?, tool_calls = ?, models = ? "
         "WHERE number = ? AND last_seq = ? AND epoch = ?",
         (
             after.agent_id,
@@ -295,6 +315,7 @@ def _update(db: Connection, before: SessionRecord, after: SessionRecord) -> Sess
             after.messages,
             after.cost,
             after.tokens,
+            after.tool_calls,
             msgspec.json.encode(after.models).decode(),
             before.number,
             before.last_seq,

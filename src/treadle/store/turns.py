@@ -1,5 +1,6 @@
 """Finding turns, and their questions to people, without reading journals."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -50,12 +51,20 @@ class TurnIndex:
         return next(iter(await self._approvals(owner, clauses, name)), None)
 
     async def approvals(
-        self, owner: str | None, session_id: str, *, only_open: bool, offset: int, limit: int
+        self,
+        owner: str | None,
+        agent_ids: Sequence[str],
+        session_id: str,
+        *,
+        only_open: bool,
+        offset: int,
+        limit: int,
     ) -> list[ApprovalRecord]:
-        """The newest first."""
+        """The newest first. With no `agent_ids`, those of every agent."""
         state = "AND a.decision IS NULL" if only_open else ""
+        state += f" AND t.agent_id IN ({', '.join('?' * len(agent_ids))})" if agent_ids else ""
         clauses = f"? IN ('', s.id) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
-        return await self._approvals(owner, clauses, session_id, limit, offset)
+        return await self._approvals(owner, clauses, session_id, *agent_ids, limit, offset)
 
     async def _approvals(
         self, owner: str | None, clauses: str, *values: str | int

@@ -96,11 +96,7 @@ class UsageStore:
 
     async def drop_calls(self, before: float) -> None:
         """Their sums stay."""
-        oldest = f"SELECT number, at FROM usage_calls ORDER BY number LIMIT {_ROWS_A_COMMIT}"
-        old = f"SELECT number FROM ({oldest}) WHERE at < ?"
-        query = f"DELETE FROM usage_calls WHERE number IN ({old})"
-        while await self._database.read(lambda db: db.execute(old, (before,)).fetchall()):
-            await self._database.write(lambda db: db.execute(query, (before,)).rowcount)
+        await self._database.drop_older("usage_calls", before)
 
     async def disown(self, owner: str) -> None:
         """What the user spent still counts for the agents, under no name."""

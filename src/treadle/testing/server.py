@@ -38,7 +38,8 @@ class ServerExited(Exception):
 class Server:
     """Serves `root`, with its store and log in `scratch` (default: under root/.treadle).
 
-    With a scripted model, agents that name no provider, or `openai`, talk to that.
+    With a scripted model, agents that name no provider, or `openai`, talk to that. With `http`,
+    `url` is its HTTP port. `client` calls with the TREADLE_TOKEN of `env`.
     """
 
     def __init__(
@@ -49,8 +50,9 @@ class Server:
         scratch: Path | None = None,
         env: Mapping[str, str] | None = None,
         args: Sequence[str] = (),
+        http: bool = False,
     ) -> None:
-        self.root, self.args = root, list(args)
+        self.root, self.args = root, [*(() if http else ("--http-port", "0")), *args]
         self._scratch = scratch or root / ".treadle" / f"test-{secrets.token_hex(4)}"
         self.data = self._scratch / "data"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_OWN_SETTINGS)}
@@ -59,7 +61,7 @@ class Server:
             self.env |= {"OPENAI_BASE_URL": model.url, "TREADLE_LLM_PROVIDER": "openai"}
             self.env["TREADLE_LLM_RATE_LIMIT_RETRY_BACKOFF_MS"] = "1"
         self.env |= env or {}
-        self.address = ""
+        self.address = self.url = ""
         self.process: asyncio.subprocess.Process | None = None
         self._client: Client | None = None
 
@@ -94,7 +96,8 @@ class Server:
             return found if is_whole else ""
 
         self.address = await eventually(address, _START_SECONDS)
-        self._client = Client(self.address)
+        self.url = self.log[earlier:].partition("HTTP is at ")[2].partition("\n")[0]
+        self._client = Client(self.address, token=self.env.get("TREADLE_TOKEN", ""))
         return self
 
     async def stop(self, how: signal.Signals = signal.SIGTERM) -> int:

@@ -1,158 +1,109 @@
 """The gRPC listener."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from treadle._proto.loom.v1 import loom_pb2
-from treadle._proto.treadle.v1 import (
-    agents_pb2,
-    approvals_pb2,
-    sessions_pb2,
-    status_pb2,
-    store_pb2,
-    turns_pb2,
-    usage_pb2,
-)
-from treadle.api.rpcs.agents import AgentRpcs
-from treadle.api.rpcs.approvals import ApprovalRpcs
-from treadle.api.rpcs.artifacts import ArtifactRpcs
-from treadle.api.rpcs.calls import handlers
-from treadle.api.rpcs.mcp import McpRpcs
-from treadle.api.rpcs.memory import MemoryRpcs
-from treadle.api.rpcs.models import ModelRpcs
-from treadle.api.rpcs.sessions import SessionRpcs
-from treadle.api.rpcs.status import StatusRpcs
-from treadle.api.rpcs.store import StoreRpcs
-from treadle.api.rpcs.traces import TraceRpcs
-from treadle.api.rpcs.turns import TurnRpcs
-from treadle.api.rpcs.usage import UsageRpcs
-from treadle.api.rpcs.weave import WeaveRpcs
-from treadle.core.errors import StartupError, TreadleError
+from treadle.api.grpc.handlers import GuardedReflection, handler_for
+from treadle.api.rpcs.dispatch import SERVICES
+from treadle.api.surface import Surface
+from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait
-from treadle.runtime.engine import Engine
-from treadle.store.database import Database
 
-SERVICES = tuple(
-    service
-    for file in (
-        loom_pb2,
-        agents_pb2,
-        sessions_pb2,
-        turns_pb2,
-        approvals_pb2,
-        store_pb2,
-        status_pb2,
-        usage_pb2,
-    )
-    for service in file.DESCRIPTOR.services_by_name.values()
-)
-_LAST_REPLIES_SECONDS = 1
 _HEALTH_SECONDS = 0.2
+_NAMES = [service.full_name for service in SERVICES]
+_SERVING, _NOT_SERVING = (
+    health_pb2.HealthCheckResponse.SERVING,
+    health_pb2.HealthCheckResponse.NOT_SERVING,
+)
 
 
-@asynccontextmanager
-async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator[str]:
-    """Yields the address: the settings' port, or else `socket`.
-
-    Leaving drains: calls are refused, and running turns may finish.
-    """
-    settings = engine.spec.server
-    server = grpc.aio.server(
-        options=[
-            ("grpc.max_receive_message_length", engine.spec.limits.request_bytes),
-            ("grpc.so_reuseport", 0),  # or two servers could share a port unnoticed
-            ("grpc.keepalive_permit_without_calls", 1),
-            ("grpc.http2.min_ping_interval_without_data_ms", 4_000),
-            # Otherwise a burst of new calls is cancelled before our own limits can speak.
-            ("grpc.server.max_pending_requests", 100_000),
-            ("grpc.server.max_pending_requests_hard_limit", 100_000),
-        ]
-    )
-    address = _bind_socket(server, socket) if socket else _bind_port(server, engine)
-    parts = (
-        WeaveRpcs(engine),
-        TurnRpcs(engine),
-        ApprovalRpcs(engine),
-        SessionRpcs(engine),
-        MemoryRpcs(engine),
-        AgentRpcs(engine),
-        StoreRpcs(engine),
-        McpRpcs(engine),
-        ModelRpcs(engine),
-        TraceRpcs(engine),
-        UsageRpcs(engine),
-        ArtifactRpcs(engine),
-        StatusRpcs(engine, address),
-    )
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in SERVICES:
-        server.add_registered_method_handlers(service.full_name, handlers(service, parts))
-        await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
-    if settings.enable_reflection:
-        names = [service.full_name for service in SERVICES]
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+class GrpcListener:
+    def __init__(self, surface: Surface, socket: Path | None) -> None:
+        """Binds the settings' port, or else `socket`. Raises StartupError."""
+        self._surface, spec = surface, surface.engine.spec
+        self._server = server = grpc.aio.server(
+            options=[
+                ("grpc.max_receive_message_length", spec.limits.request_bytes),
+                ("grpc.so_reuseport", 0),  # or two servers could share a port unnoticed
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", 4_000),
+                # Otherwise a burst of new calls is cancelled before our own limits can speak.
+                ("grpc.server.max_pending_requests", 100_000),
+                ("grpc.server.max_pending_requests_hard_limit", 100_000),
+            ]
         )
-    try:  # only now that the port is ours, so that a refused start runs no tool
-        await engine.runtime.recover()
-    except TreadleError as error:
-        raise StartupError(error.message) from None
-    await server.start()
-    reporting = asyncio.create_task(_report_health(checks, engine.database))
-    try:
-        yield address
-    finally:
-        await cancel_and_wait([reporting])
-        await checks.enter_graceful_shutdown()
+        surface.addresses.grpc = self._bind_socket(socket) if socket else self._bind_port()
+        self._checks = health.aio.HealthServicer()  # for anyone, as probes carry no token
+        self._reporting: list[asyncio.Task[None]] = []
+        health_pb2_grpc.add_HealthServicer_to_server(self._checks, server)
+        for service in SERVICES:
+            handlers = {
+                m.name: handler_for(surface.rpcs[m.name], surface.gate) for m in service.methods
+            }
+            server.add_registered_method_handlers(service.full_name, handlers)
+        if spec.server.enable_reflection:
+            names = [*_NAMES, health.SERVICE_NAME, reflection.SERVICE_NAME]
+            reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
+                GuardedReflection(names, surface.gate), server
+            )
+
+    async def start(self) -> None:
+        for name in _NAMES:
+            await self._checks.set(name, _SERVING)
+        await self._server.start()
+        self._reporting.append(asyncio.create_task(self._report_health()))
+
+    async def announce_end(self) -> None:
+        await cancel_and_wait(self._reporting)
+        await self._checks.enter_graceful_shutdown()
+
+    async def stop(self, seconds: float) -> None:
+        await self._server.stop(seconds)
+
+    def _bind_port(self) -> str:
+        engine, tls = self._surface.engine, self._surface.tls
+        settings = engine.spec.server
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        address = f"{host}:{settings.port}"
         try:
-            await engine.runtime.drain(settings.drain_seconds)
-        finally:
-            engine.sessions.close()
-            await server.stop(_LAST_REPLIES_SECONDS)
-
-
-def _bind_port(server: grpc.aio.Server, engine: Engine) -> str:
-    settings = engine.spec.server
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    try:
-        port = server.add_insecure_port(f"{host}:{settings.port}")
-    except RuntimeError:
-        raise StartupError(
-            f"Cannot listen on {host}:{settings.port}: the port is in use, or the address is not "
-            "this machine's. Choose another with --port or --host."
-        ) from None
-    engine.toolbox.host.ports.add(port)
-    return f"{host}:{port}"
-
-
-def _bind_socket(server: grpc.aio.Server, socket: Path) -> str:
-    try:
-        server.add_insecure_port(f"unix:{socket}")
-    except RuntimeError:
-        raise StartupError(f"Cannot listen on {socket}. Set TMPDIR to a shorter path.") from None
-    return f"unix:{socket}"
-
-
-async def _report_health(checks: health.aio.HealthServicer, database: Database) -> None:
-    """Not serving from a failed write until one works, which no client has to provoke."""
-    status, told = health_pb2.HealthCheckResponse, ""
-    while True:
-        if (error := database.last_write_error) != told:
-            told = error
-            if error:
-                log.error("the store takes no writes", why=error)
+            if tls:
+                port = self._server.add_secure_port(address, tls.grpc_credentials())
             else:
-                log.info("the store takes writes again")
-            for name in ("", *(service.full_name for service in SERVICES)):
-                await checks.set(name, status.NOT_SERVING if error else status.SERVING)
-        await asyncio.sleep(_HEALTH_SECONDS)
-        if told:
-            await database.probe()
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise StartupError(
+                f"Cannot listen on {address}: the port is in use, or the address is not "
+                "this machine's. Choose another with --port or --host."
+            ) from None
+        engine.toolbox.host.ports.add(port)
+        return f"{host}:{port}"
+
+    def _bind_socket(self, socket: Path) -> str:
+        try:
+            self._server.add_insecure_port(f"unix:{socket}")
+        except RuntimeError:
+            raise StartupError(
+                f"Cannot listen on {socket}. Set TMPDIR to a shorter path."
+            ) from None
+        return f"unix:{socket}"
+
+    async def _report_health(self) -> None:
+        """Not serving from a failed write until one works, which no client has to provoke."""
+        database, told = self._surface.engine.database, ""
+        while True:
+            if (error := database.last_write_error) != told:
+                told = error
+                if error:
+                    log.error("the store takes no writes", why=error)
+                else:
+                    log.info("the store takes writes again")
+                for name in ("", *_NAMES):
+                    await self._checks.set(name, _NOT_SERVING if error else _SERVING)
+            await asyncio.sleep(_HEALTH_SECONDS)
+            if told:
+                await database.probe()

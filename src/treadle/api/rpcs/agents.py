@@ -9,6 +9,7 @@ from pathlib import Path
 from treadle._proto.loom.v1 import agent_pb2 as pb
 from treadle._proto.loom.v1 import tool_pb2
 from treadle._proto.treadle.v1 import agents_pb2
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.agent_config import from_spec, to_file
 from treadle.api.rpcs.calls import Call, page_of, require_not_negative
 from treadle.context.conversation import Conversation
@@ -39,14 +40,20 @@ class AgentRpcs:
             message = f"status_filter must be one of: {', '.join(_STATUSES)}."
             raise TreadleError(Code.INVALID_ARGUMENT, message)
         counts = await self._engine.sessions.store.counts_by_agent()
-        slots = [slot for slot in self._registry.listed() if status in ("", slot.status)]
+        slots = [slot for slot in self._usable(call) if status in ("", slot.status)]
+        describe = _info if call.caller.has("operator") else _public_info
         rest = [slot for slot in slots if slot.name > request.page_token]
-        page = list(page_of(_info(slot, counts) for slot in rest[: request.page_size or None]))
+        page = list(page_of(describe(slot, counts) for slot in rest[: request.page_size or None]))
         token = page[-1].name if len(page) < len(rest) else ""
         return pb.ListAgentsResponse(agents=page, next_page_token=token, total_count=len(slots))
 
     async def GetAgent(self, request: pb.GetAgentRequest, call: Call) -> pb.AgentInfo:
-        return await self._described(self._registry.find(request.agent_id))
+        slot = self._registry.find(
+            request.agent_id and await agent_for(self._engine, call, request.agent_id)
+        )
+        return (
+            await self._described(slot) if call.caller.has("operator") else _public_info(slot, {})
+        )
 
     async def CreateAgentFromConfig(
         self, request: pb.CreateAgentRequest, call: Call
@@ -113,7 +120,7 @@ class AgentRpcs:
         if request.backend:
             call.warn("backend has no effect: every agent's tools are listed")
         distinct = set()
-        for built in filter(None, (slot.live for slot in self._registry.listed())):
+        for built in filter(None, (slot.live for slot in self._usable(call))):
             with suppress(TreadleError):  # its own turns say why
                 await built.agent.current()
             agent = built.agent.latest
@@ -126,11 +133,23 @@ class AgentRpcs:
         )
         return tool_pb2.ListToolsResponse(tools=page_of(tools), total_count=len(distinct))
 
+    def _usable(self, call: Call) -> list[Slot[Deployment]]:
+        return [slot for slot in self._registry.listed() if call.caller.may_use(slot.name)]
+
     async def _described(self, slot: Slot[Deployment]) -> pb.AgentInfo:
         info = _info(slot, await self._engine.sessions.store.counts_by_agent())
         if slot.live:
             info.config.CopyFrom(from_spec(slot.live.definition.shown))
         return info
+
+
+def _public_info(slot: Slot[Deployment], _: object) -> pb.AgentInfo:
+    """Its prompt, its file's errors and how much others use it are for operators."""
+    info = pb.AgentInfo(id=slot.id, name=slot.name, status=slot.status)
+    if built := slot.live:
+        description, model = built.definition.shown.description, built.agent.model.label
+        info.metadata.update(description=description, model=model, revision=built.revision.digest)
+    return info
 
 
 def _info(slot: Slot[Deployment], counts: dict[str, AgentCounts]) -> pb.AgentInfo:

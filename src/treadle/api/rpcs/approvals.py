@@ -36,7 +36,8 @@ class ApprovalRpcs:
     ) -> pb.ListApprovalsResponse:
         limit = page_size(request.limit, request.offset)
         records = await self._approvals.index.approvals(
-            None if request.all_users else call.owner,
+            call.everyone_if(request.all_users, "approver"),
+            [self._registry.id_of(name) for name in call.caller.agents],
             request.session_id,
             only_open=not request.include_decided,
             offset=request.offset,
@@ -49,11 +50,11 @@ class ApprovalRpcs:
     async def DecideApproval(
         self, request: pb.DecideApprovalRequest, call: Call
     ) -> pb.DecideApprovalResponse:
-        record = await self._approvals.get(None if request.all_users else call.owner, request.id)
+        record = await self._to_decide(call, request.id, of_anyone=request.all_users)
         fitting = (
             each for each in VERDICTS[record.asked.about] if _verdict(each) == request.verdict
         )
-        decision = Decided(request.id, next(fitting, "closed"), call.owner, request.text)
+        decision = Decided(request.id, next(fitting, "closed"), call.caller.user, request.text)
         decided = await self._approvals.decide(record, decision)
         return pb.DecideApprovalResponse(approval=self._described(decided))
 
@@ -63,18 +64,31 @@ class ApprovalRpcs:
         if not (request.question_id and request.answer.strip()):
             raise TreadleError(Code.INVALID_ARGUMENT, "Give both question_id and answer.")
         try:
-            record = await self._approvals.get(call.owner, request.question_id)
+            # On an open server everyone is an approver, and x-user-id says whose is meant.
+            record = await self._to_decide(
+                call, request.question_id, of_anyone=call.caller.via != "open"
+            )
             if request.session_id not in ("", record.session.id):
                 raise TreadleError(Code.NOT_FOUND, "That session has no such question.")
             verdict, text = _read(record.asked.about, request.answer)
             await self._approvals.decide(
-                record, Decided(record.asked.id, verdict, call.owner, text)
+                record, Decided(record.asked.id, verdict, call.caller.user, text)
             )
         except TreadleError as error:
             if error.code not in (Code.NOT_FOUND, Code.FAILED_PRECONDITION):
                 raise
             return approval_pb2.AnswerClarificationResponse(error=error.message)
         return approval_pb2.AnswerClarificationResponse(success=True, accepted=True)
+
+    async def _to_decide(self, call: Call, name: str, *, of_anyone: bool) -> ApprovalRecord:
+        """A caller answers what the agent asks them. All else would defeat the rule that asks."""
+        agents = [self._registry.id_of(each) for each in call.caller.agents]
+        record = await self._approvals.get(call.everyone_if(of_anyone, "approver"), name, agents)
+        is_theirs = record.asked.about == "question" and record.asked.tool == "contact_human"
+        if not (is_theirs or call.caller.has("approver")):
+            message = f"{name} needs the role approver, and this token's is {call.caller.role}."
+            raise TreadleError(Code.PERMISSION_DENIED, message)
+        return record
 
     def _described(self, record: ApprovalRecord) -> pb.Approval:
         return approval_message(record, self._registry.name_of(record.agent_id))

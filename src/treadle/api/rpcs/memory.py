@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator
 
 from treadle._proto.treadle.v1 import sessions_pb2 as pb
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import PIECE_BYTES, Call, require_not_negative
 from treadle.context import tokens
 from treadle.context.conversation import Conversation
@@ -18,7 +19,7 @@ _DEFAULT_HITS, _MAX_HITS = 20, 200
 
 class MemoryRpcs:
     def __init__(self, engine: Engine) -> None:
-        self._sessions, self._inspection = engine.sessions, engine.inspection
+        self._engine, self._sessions, self._inspection = engine, engine.sessions, engine.inspection
 
     async def SearchSessions(
         self, request: pb.SearchSessionsRequest, call: Call
@@ -67,6 +68,7 @@ class MemoryRpcs:
     async def CompactSession(
         self, request: pb.CompactSessionRequest, call: Call
     ) -> pb.CompactSessionResponse:
+        await agent_for(self._engine, call, "", request.session_id)  # whose model it pays
         done = await self._inspection.compact(call.session(request.session_id), request.keep_turns)
         return pb.CompactSessionResponse(
             folded_messages=done.messages,

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from treadle._proto.loom.v1 import agent_pb2
 from treadle._proto.loom.v1 import model_pb2 as pb
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import Call, fitted, page_of
 from treadle.core.entries import ModelRole
 from treadle.core.errors import Code, TreadleError
@@ -61,8 +62,9 @@ class ModelRpcs:
             message = f'The pool has no entry "{name[:100]}". It has: {pool or "none"}.'
             raise TreadleError(code, message)
         model, role = "" if request.provider_name else request.model.strip(), _ROLES[request.role]
+        agent = await agent_for(self._engine, call, request.agent_id, request.session_id)
         before, after = await self._switching.switch(
-            call.session(request.session_id), request.agent_id, role, (name, model)
+            call.session(request.session_id), agent, role, (name, model)
         )
         return pb.SwitchModelResponse(
             success=True,
@@ -97,7 +99,7 @@ class ModelRpcs:
         key = call.session(request.session_id) if request.session_id else None
         record = await engine.sessions.get(key) if key else None
         if reference := request.agent_id or (record.agent_id if record else ""):
-            agent_id, built = engine.registry.serving(reference)
+            agent_id, built = engine.registry.serving(await agent_for(engine, call, reference))
             active = (
                 await built.agent.current(record.models.get(agent_id) if record else None)
             ).model
@@ -124,7 +126,9 @@ class ModelRpcs:
             call.warn("judge_id has no effect, as only AB_TEST_MODE_SEQUENTIAL_SCORED is judged")
         key = call.session(request.session_id) if request.session_id else SessionKey(call.owner, "")
         told: asyncio.Queue[Text | Result | None] = asyncio.Queue()  # bounded by the replies
-        asked = request.prompt, request.provider_names, mode, request.judge_id
+        agent = await agent_for(self._engine, call, "", request.session_id)
+        judge = request.judge_id and await agent_for(self._engine, call, request.judge_id)
+        asked = agent, request.prompt, request.provider_names, mode, judge
         task = asyncio.create_task(self._comparing.compare(key, *asked, told.put_nowait))
         task.add_done_callback(lambda _: told.put_nowait(None))
         scores: dict[str, float] = {}

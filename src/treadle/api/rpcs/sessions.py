@@ -7,6 +7,7 @@ from contextlib import aclosing
 from treadle._proto.loom.v1 import session_pb2 as pb
 from treadle._proto.loom.v1 import weave_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import (
     PIECE_BYTES,
     REPLY_BYTES,
@@ -32,7 +33,7 @@ _MAX_CREATE_BYTES = 64 * 1024
 class SessionRpcs:
     def __init__(self, engine: Engine) -> None:
         self._sessions, self._registry = engine.sessions, engine.registry
-        self._artifacts = engine.artifacts
+        self._engine, self._artifacts = engine, engine.artifacts
 
     async def CreateSession(self, request: pb.CreateSessionRequest, call: Call) -> pb.Session:
         if request.ByteSize() > _MAX_CREATE_BYTES:
@@ -40,7 +41,7 @@ class SessionRpcs:
             raise TreadleError(Code.INVALID_ARGUMENT, message)
         if request.config:
             call.warn("config has no effect")
-        agent_id, _ = self._registry.serving(request.agent_id)
+        agent_id, _ = self._registry.serving(await agent_for(self._engine, call, request.agent_id))
         return self._session(
             await self._sessions.create(
                 call.owner, agent_id, request.name, request.backend, dict(request.metadata)
@@ -100,7 +101,7 @@ class SessionRpcs:
     ) -> AsyncGenerator[pb.SessionUpdate, None]:
         key = call.session(request.session_id)
         record = await self._sessions.get(key)
-        await call.context.send_initial_metadata(())  # says that an empty session is followed
+        await call.begin()  # says that an empty session is followed
         update = pb.SessionUpdate(
             session_id=key.id, agent_id=self._registry.name_of(record.agent_id)
         )
@@ -120,23 +121,26 @@ class SessionRpcs:
             yield sessions_pb2.ExportSessionResponse(data=piece)
 
     def _session(self, record: SessionRecord, artifacts: int = 0) -> pb.Session:
-        agent = self._registry.name_of(record.agent_id)
-        return pb.Session(
-            id=record.id,
-            name=record.name,
-            backend=record.backend,
-            metadata=record.metadata,
-            created_at=int(record.created_at),
-            updated_at=int(record.updated_at),
-            started_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created_at)),
-            state="active",
-            metadata_status="active",
-            total_cost_usd=record.cost,
-            conversation_count=record.messages,
-            artifact_count=artifacts,
-            agent_id=agent,
-            agent_name=agent,
-        )
+        return session_message(record, self._registry.name_of(record.agent_id), artifacts)
+
+
+def session_message(record: SessionRecord, agent: str, artifacts: int = 0) -> pb.Session:
+    return pb.Session(
+        id=record.id,
+        name=record.name,
+        backend=record.backend,
+        metadata=record.metadata,
+        created_at=int(record.created_at),
+        updated_at=int(record.updated_at),
+        started_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created_at)),
+        state="active",
+        metadata_status="active",
+        total_cost_usd=record.cost,
+        conversation_count=record.messages,
+        artifact_count=artifacts,
+        agent_id=agent,
+        agent_name=agent,
+    )
 
 
 def _message(entry: Entry) -> pb.Message:

@@ -1,6 +1,7 @@
 """How the server is, and how it is set up. No secret, and no call to a model."""
 
 import time
+from dataclasses import dataclass
 
 from treadle import __version__
 from treadle._proto.loom.v1 import server_pb2 as pb
@@ -15,9 +16,15 @@ from treadle.runtime.model_calls import LastCall
 _STUCK_SECONDS = 600
 
 
+@dataclass
+class Addresses:
+    grpc: str = ""
+    http: str = ""  # a URL; empty if HTTP is off
+
+
 class StatusRpcs:
-    def __init__(self, engine: Engine, address: str) -> None:
-        self._engine, self._address = engine, address
+    def __init__(self, engine: Engine, addresses: Addresses) -> None:
+        self._engine, self._addresses = engine, addresses
 
     async def GetStatus(self, request: GetStatusRequest, call: Call) -> GetStatusResponse:
         if not request.stuck_after_seconds >= 0:
@@ -41,9 +48,10 @@ class StatusRpcs:
             untried = LastCall(0, 0, model.problem or "")
             checks[model.label] = engine.models.last_calls.get(model.label, untried)
         is_degraded = any(check.problem for check in checks.values())
+        shown = checks if call.caller.has("operator") else {}
         return pb.HealthStatus(
             status="unhealthy" if store.error else "degraded" if is_degraded else "healthy",
-            components={name: _component(check) for name, check in checks.items()},
+            components={name: _component(check) for name, check in shown.items()},
             version=__version__,
             uptime_seconds=int(now - engine.started_at),
         )
@@ -55,7 +63,9 @@ class StatusRpcs:
         return pb.ServerConfig(
             name="treadle",
             network=pb.NetworkConfig(
-                grpc_address=self._address, reflection_enabled=spec.server.enable_reflection
+                grpc_address=self._addresses.grpc,
+                http_address=self._addresses.http.partition("://")[2],
+                reflection_enabled=spec.server.enable_reflection,
             ),
             behavior=pb.ServerBehavior(
                 max_concurrent_requests=min(spec.limits.running_turns, 2**31 - 1),

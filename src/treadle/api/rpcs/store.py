@@ -33,7 +33,7 @@ class StoreRpcs:
     async def ListDeletedSessions(
         self, request: pb.ListDeletedSessionsRequest, call: Call
     ) -> AsyncGenerator[pb.ListDeletedSessionsResponse, None]:
-        choice = Choice(request.user or call.owner, deleted_before=math.inf)
+        choice = Choice(call.user(request.user), deleted_before=math.inf)
         async for found in self._sessions.store.removal.find(choice):
             assert found.deleted_at is not None
             yield pb.ListDeletedSessionsResponse(
@@ -87,7 +87,7 @@ class StoreRpcs:
 
 
 def _key(user: str, session_id: str, call: Call) -> SessionKey:
-    return call.session(session_id)._replace(owner=user or call.owner)
+    return call.session(session_id)._replace(owner=call.user(user))
 
 
 def _named(user: str) -> str:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import AsyncGenerator
 
 from treadle._proto.treadle.v1 import turns_pb2 as pb
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import Call, page_of, page_size
 from treadle.api.rpcs.questions import checked, images_of, traceparent_of
 from treadle.api.rpcs.turn_events import Cursor, Teller, turn_message
@@ -44,7 +45,7 @@ class TurnRpcs:
         turn = await self._runtime.submit(
             call.owner,
             request.session_id and call.session(request.session_id).id,
-            request.agent,
+            await agent_for(self._engine, call, request.agent, request.session_id),
             checked(question, "text"),
             watched=True,
             on_busy=_ON_BUSY[request.on_busy],
@@ -60,7 +61,7 @@ class TurnRpcs:
         turn = await self._find(request.id, "", call)
         agent = self._engine.registry.name_of(turn.agent_id)
         teller = Teller(turn, agent, Cursor.parse(request.cursor, turn))
-        await call.context.send_initial_metadata(())
+        await call.begin()
         async for event in turn.watch(self._engine.spec.server.heartbeat_seconds):
             for response in teller.tell(event):
                 yield response
@@ -77,7 +78,7 @@ class TurnRpcs:
         limit, sessions = page_size(request.limit, request.offset), self._engine.sessions
         one = await sessions.get(call.session(request.session_id)) if request.session_id else None
         records = await sessions.store.turns.page(
-            None if request.all_users else call.owner,
+            call.everyone_if(request.all_users, "operator"),
             one.number if one else 0,
             only_open=request.only_open,
             offset=request.offset,

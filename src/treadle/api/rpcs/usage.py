@@ -22,7 +22,9 @@ class UsageRpcs:
         wanted = UsageFilter(
             _day("since", request.since or _EPOCH.isoformat()),
             _day("until", request.until or date.max.isoformat()),
-            request.user or (None if request.all_users else call.owner),
+            call.user(request.user)
+            if request.user
+            else call.everyone_if(request.all_users, "operator"),
             self._registry.id_of(request.agent) if request.agent else None,
             request.model or None,
         )

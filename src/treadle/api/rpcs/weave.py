@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from urllib.parse import quote
 
 from treadle._proto.loom.v1 import weave_pb2 as pb
+from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.approvals import turn_id
 from treadle.api.rpcs.calls import Call, fitted
 from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
@@ -62,7 +63,7 @@ class WeaveRpcs:
                     ("turn-id", turn_id(session_id, turn.number)),
                     ("trace-id", await self._engine.runtime.trace_id(turn)),
                 )
-                await call.context.send_initial_metadata(metadata)
+                await call.begin(metadata)
             async for event in turn.watch(self._engine.spec.server.heartbeat_seconds):
                 for progress in narrator.tell(event):
                     yield progress
@@ -91,7 +92,7 @@ class WeaveRpcs:
         return await self._engine.runtime.submit(
             call.owner,
             request.session_id and call.session(request.session_id).id,
-            request.agent_id,
+            await agent_for(self._engine, call, request.agent_id, request.session_id),
             checked(question, "query"),
             watched=watched,
         )

@@ -10,6 +10,7 @@ from treadle._proto.loom.v1 import mcp_pb2 as loom_dot_v1_dot_mcp__pb2
 from treadle._proto.loom.v1 import model_pb2 as loom_dot_v1_dot_model__pb2
 from treadle._proto.loom.v1 import server_pb2 as loom_dot_v1_dot_server__pb2
 from treadle._proto.loom.v1 import session_pb2 as loom_dot_v1_dot_session__pb2
+from treadle._proto.loom.v1 import tls_pb2 as loom_dot_v1_dot_tls__pb2
 from treadle._proto.loom.v1 import tool_pb2 as loom_dot_v1_dot_tool__pb2
 from treadle._proto.loom.v1 import trace_pb2 as loom_dot_v1_dot_trace__pb2
 from treadle._proto.loom.v1 import weave_pb2 as loom_dot_v1_dot_weave__pb2
@@ -244,6 +245,16 @@ class LoomServiceStub:
                 '/loom.v1.LoomService/GetServerConfig',
                 request_serializer=loom_dot_v1_dot_server__pb2.GetServerConfigRequest.SerializeToString,
                 response_deserializer=loom_dot_v1_dot_server__pb2.ServerConfig.FromString,
+                _registered_method=True)
+        self.GetTLSStatus = channel.unary_unary(
+                '/loom.v1.LoomService/GetTLSStatus',
+                request_serializer=loom_dot_v1_dot_tls__pb2.GetTLSStatusRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_tls__pb2.TLSStatus.FromString,
+                _registered_method=True)
+        self.RenewCertificate = channel.unary_unary(
+                '/loom.v1.LoomService/RenewCertificate',
+                request_serializer=loom_dot_v1_dot_tls__pb2.RenewCertificateRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_tls__pb2.RenewCertificateResponse.FromString,
                 _registered_method=True)
         self.GetStorageStatus = channel.unary_unary(
                 '/loom.v1.LoomService/GetStorageStatus',
@@ -538,6 +549,20 @@ class LoomServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetTLSStatus(self, request, context):
+        """Describes the certificate that both ports serve.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenewCertificate(self, request, context):
+        """Reads the certificate's files again, or makes a new self-signed one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStorageStatus(self, request, context):
         """Reports whether the database is working.
         """
@@ -747,6 +772,16 @@ def add_LoomServiceServicer_to_server(servicer, server):
                     servicer.GetServerConfig,
                     request_deserializer=loom_dot_v1_dot_server__pb2.GetServerConfigRequest.FromString,
                     response_serializer=loom_dot_v1_dot_server__pb2.ServerConfig.SerializeToString,
+            ),
+            'GetTLSStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTLSStatus,
+                    request_deserializer=loom_dot_v1_dot_tls__pb2.GetTLSStatusRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_tls__pb2.TLSStatus.SerializeToString,
+            ),
+            'RenewCertificate': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewCertificate,
+                    request_deserializer=loom_dot_v1_dot_tls__pb2.RenewCertificateRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_tls__pb2.RenewCertificateResponse.SerializeToString,
             ),
             'GetStorageStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStorageStatus,
@@ -1836,6 +1871,60 @@ class LoomService:
             '/loom.v1.LoomService/GetServerConfig',
             loom_dot_v1_dot_server__pb2.GetServerConfigRequest.SerializeToString,
             loom_dot_v1_dot_server__pb2.ServerConfig.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTLSStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetTLSStatus',
+            loom_dot_v1_dot_tls__pb2.GetTLSStatusRequest.SerializeToString,
+            loom_dot_v1_dot_tls__pb2.TLSStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewCertificate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/RenewCertificate',
+            loom_dot_v1_dot_tls__pb2.RenewCertificateRequest.SerializeToString,
+            loom_dot_v1_dot_tls__pb2.RenewCertificateResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -12,6 +12,7 @@ from treadle._proto.loom.v1 import mcp_pb2 as _mcp_pb2
 from treadle._proto.loom.v1 import model_pb2 as _model_pb2
 from treadle._proto.loom.v1 import server_pb2 as _server_pb2
 from treadle._proto.loom.v1 import session_pb2 as _session_pb2
+from treadle._proto.loom.v1 import tls_pb2 as _tls_pb2
 from treadle._proto.loom.v1 import tool_pb2 as _tool_pb2
 from treadle._proto.loom.v1 import trace_pb2 as _trace_pb2
 from treadle._proto.loom.v1 import weave_pb2 as _weave_pb2
@@ -126,6 +127,10 @@ class LoomServiceStub:
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]
     """Returns the server's settings, without secrets."""
+    GetTLSStatus: _grpc.UnaryUnaryMultiCallable[_tls_pb2.GetTLSStatusRequest, _tls_pb2.TLSStatus]
+    """Describes the certificate that both ports serve."""
+    RenewCertificate: _grpc.UnaryUnaryMultiCallable[_tls_pb2.RenewCertificateRequest, _tls_pb2.RenewCertificateResponse]
+    """Reads the certificate's files again, or makes a new self-signed one."""
     GetStorageStatus: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetStorageStatusRequest, _server_pb2.GetStorageStatusResponse]
     """Reports whether the database is working."""
 
@@ -218,6 +223,10 @@ class LoomServiceAsyncStub(LoomServiceStub):
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _aio.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]  # type: ignore[assignment]
     """Returns the server's settings, without secrets."""
+    GetTLSStatus: _aio.UnaryUnaryMultiCallable[_tls_pb2.GetTLSStatusRequest, _tls_pb2.TLSStatus]  # type: ignore[assignment]
+    """Describes the certificate that both ports serve."""
+    RenewCertificate: _aio.UnaryUnaryMultiCallable[_tls_pb2.RenewCertificateRequest, _tls_pb2.RenewCertificateResponse]  # type: ignore[assignment]
+    """Reads the certificate's files again, or makes a new self-signed one."""
     GetStorageStatus: _aio.UnaryUnaryMultiCallable[_server_pb2.GetStorageStatusRequest, _server_pb2.GetStorageStatusResponse]  # type: ignore[assignment]
     """Reports whether the database is working."""
 
@@ -547,6 +556,22 @@ class LoomServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_server_pb2.ServerConfig, _abc.Awaitable[_server_pb2.ServerConfig]]:
         """Returns the server's settings, without secrets."""
+
+    @_abc_1.abstractmethod
+    def GetTLSStatus(
+        self,
+        request: _tls_pb2.GetTLSStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tls_pb2.TLSStatus, _abc.Awaitable[_tls_pb2.TLSStatus]]:
+        """Describes the certificate that both ports serve."""
+
+    @_abc_1.abstractmethod
+    def RenewCertificate(
+        self,
+        request: _tls_pb2.RenewCertificateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tls_pb2.RenewCertificateResponse, _abc.Awaitable[_tls_pb2.RenewCertificateResponse]]:
+        """Reads the certificate's files again, or makes a new self-signed one."""
 
     @_abc_1.abstractmethod
     def GetStorageStatus(

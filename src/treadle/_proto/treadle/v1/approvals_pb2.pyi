@@ -163,7 +163,7 @@ class ListApprovalsRequest(_message.Message):
     include_decided: _builtins.bool
     """Also those that were decided."""
     all_users: _builtins.bool
-    """Those of every user, not only the caller's."""
+    """Those of every user, if the caller is an approver."""
     limit: _builtins.int
     """Default 50, at most 500."""
     offset: _builtins.int
@@ -221,7 +221,7 @@ class DecideApprovalRequest(_message.Message):
     text: _builtins.str
     """The model reads this: an answer, a reason, or for DONE the call's result."""
     all_users: _builtins.bool
-    """It may belong to any user, not only the caller."""
+    """It may belong to any user, if the caller is an approver."""
     def __init__(
         self,
         *,

@@ -22,41 +22,54 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/store.proto\x12\ntreadle.v1\"\xad\x01\n\x07Removal\x12\x1a\n\x08sessions\x18\x01 \x01(\x03R\x08sessions\x12\x1a\n\x08messages\x18\x02 \x01(\x03R\x08messages\x12\x1c\n\tartifacts\x18\x03 \x01(\x03R\tartifacts\x12\'\n\x0frestorable_days\x18\x04 \x01(\x01R\x0erestorableDays\x12#\n\ris_unfinished\x18\x05 \x01(\x08R\x0cisUnfinished\"x\n\x14RemoveSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n\x05purge\x18\x03 \x01(\x08R\x05purge\x12\x17\n\x07\x64ry_run\x18\x04 \x01(\x08R\x06\x64ryRun\"F\n\x15RemoveSessionResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal\"0\n\x1aListDeletedSessionsRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\"\x92\x01\n\x1bListDeletedSessionsResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n\x08messages\x18\x02 \x01(\x03R\x08messages\x12\x1d\n\ndeleted_at\x18\x03 \x01(\x03R\tdeletedAt\x12\x19\n\x08purge_at\x18\x04 \x01(\x03R\x07purgeAt\"J\n\x15RestoreSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\"\x18\n\x16RestoreSessionResponse\"\x9d\x01\n\x14PruneSessionsRequest\x12\x1d\n\tidle_days\x18\x01 \x01(\x01H\x00R\x08idleDays\x12\x1a\n\x07\x64\x65leted\x18\x02 \x01(\x08H\x00R\x07\x64\x65leted\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12\x14\n\x05purge\x18\x04 \x01(\x08R\x05purge\x12\x17\n\x07\x64ry_run\x18\x05 \x01(\x08R\x06\x64ryRunB\x07\n\x05which\"F\n\x15PruneSessionsResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal\"\'\n\x11\x45xportUserRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\"<\n\x12\x45xportUserResponse\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n\x04\x64\x61ta\x18\x02 \x01(\x0cR\x04\x64\x61ta\"?\n\x10\x45raseUserRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\x12\x17\n\x07\x64ry_run\x18\x02 \x01(\x08R\x06\x64ryRun\"B\n\x11\x45raseUserResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal2\x96\x04\n\x0cStoreService\x12T\n\rRemoveSession\x12 .treadle.v1.RemoveSessionRequest\x1a!.treadle.v1.RemoveSessionResponse\x12h\n\x13ListDeletedSessions\x12&.treadle.v1.ListDeletedSessionsRequest\x1a\'.treadle.v1.ListDeletedSessionsResponse0\x01\x12W\n\x0eRestoreSession\x12!.treadle.v1.RestoreSessionRequest\x1a\".treadle.v1.RestoreSessionResponse\x12T\n\rPruneSessions\x12 .treadle.v1.PruneSessionsRequest\x1a!.treadle.v1.PruneSessionsResponse\x12M\n\nExportUser\x12\x1d.treadle.v1.ExportUserRequest\x1a\x1e.treadle.v1.ExportUserResponse0\x01\x12H\n\tEraseUser\x12\x1c.treadle.v1.EraseUserRequest\x1a\x1d.treadle.v1.EraseUserResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/store.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xad\x01\n\x07Removal\x12\x1a\n\x08sessions\x18\x01 \x01(\x03R\x08sessions\x12\x1a\n\x08messages\x18\x02 \x01(\x03R\x08messages\x12\x1c\n\tartifacts\x18\x03 \x01(\x03R\tartifacts\x12\'\n\x0frestorable_days\x18\x04 \x01(\x01R\x0erestorableDays\x12#\n\ris_unfinished\x18\x05 \x01(\x08R\x0cisUnfinished\"x\n\x14RemoveSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n\x05purge\x18\x03 \x01(\x08R\x05purge\x12\x17\n\x07\x64ry_run\x18\x04 \x01(\x08R\x06\x64ryRun\"F\n\x15RemoveSessionResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal\"0\n\x1aListDeletedSessionsRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\"\x92\x01\n\x1bListDeletedSessionsResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n\x08messages\x18\x02 \x01(\x03R\x08messages\x12\x1d\n\ndeleted_at\x18\x03 \x01(\x03R\tdeletedAt\x12\x19\n\x08purge_at\x18\x04 \x01(\x03R\x07purgeAt\"J\n\x15RestoreSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\"\x18\n\x16RestoreSessionResponse\"\x9d\x01\n\x14PruneSessionsRequest\x12\x1d\n\tidle_days\x18\x01 \x01(\x01H\x00R\x08idleDays\x12\x1a\n\x07\x64\x65leted\x18\x02 \x01(\x08H\x00R\x07\x64\x65leted\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12\x14\n\x05purge\x18\x04 \x01(\x08R\x05purge\x12\x17\n\x07\x64ry_run\x18\x05 \x01(\x08R\x06\x64ryRunB\x07\n\x05which\"F\n\x15PruneSessionsResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal\"\'\n\x11\x45xportUserRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\"<\n\x12\x45xportUserResponse\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n\x04\x64\x61ta\x18\x02 \x01(\x0cR\x04\x64\x61ta\"?\n\x10\x45raseUserRequest\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\x12\x17\n\x07\x64ry_run\x18\x02 \x01(\x08R\x06\x64ryRun\"B\n\x11\x45raseUserResponse\x12-\n\x07removal\x18\x01 \x01(\x0b\x32\x13.treadle.v1.RemovalR\x07removal2\xbf\x06\n\x0cStoreService\x12\x8d\x01\n\rRemoveSession\x12 .treadle.v1.RemoveSessionRequest\x1a!.treadle.v1.RemoveSessionResponse\"7\x9a\xa9\x1d\x33\x08\x01\x12-POST /treadle/v1/sessions/{session_id}:remove\x18\x01\x12\x92\x01\n\x13ListDeletedSessions\x12&.treadle.v1.ListDeletedSessionsRequest\x1a\'.treadle.v1.ListDeletedSessionsResponse\"(\x9a\xa9\x1d$\x08\x01\x12 GET /treadle/v1/sessions:deleted0\x01\x12\x91\x01\n\x0eRestoreSession\x12!.treadle.v1.RestoreSessionRequest\x1a\".treadle.v1.RestoreSessionResponse\"8\x9a\xa9\x1d\x34\x08\x01\x12.POST /treadle/v1/sessions/{session_id}:restore\x18\x01\x12\x7f\n\rPruneSessions\x12 .treadle.v1.PruneSessionsRequest\x1a!.treadle.v1.PruneSessionsResponse\")\x9a\xa9\x1d%\x08\x03\x12\x1fPOST /treadle/v1/sessions:prune\x18\x01\x12|\n\nExportUser\x12\x1d.treadle.v1.ExportUserRequest\x1a\x1e.treadle.v1.ExportUserResponse\"-\x9a\xa9\x1d)\x08\x03\x12#GET /treadle/v1/users/{user}:export\x18\x01\x30\x01\x12w\n\tEraseUser\x12\x1c.treadle.v1.EraseUserRequest\x1a\x1d.treadle.v1.EraseUserResponse\"-\x9a\xa9\x1d)\x08\x03\x12#POST /treadle/v1/users/{user}:erase\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.store_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REMOVAL']._serialized_start=39
-  _globals['_REMOVAL']._serialized_end=212
-  _globals['_REMOVESESSIONREQUEST']._serialized_start=214
-  _globals['_REMOVESESSIONREQUEST']._serialized_end=334
-  _globals['_REMOVESESSIONRESPONSE']._serialized_start=336
-  _globals['_REMOVESESSIONRESPONSE']._serialized_end=406
-  _globals['_LISTDELETEDSESSIONSREQUEST']._serialized_start=408
-  _globals['_LISTDELETEDSESSIONSREQUEST']._serialized_end=456
-  _globals['_LISTDELETEDSESSIONSRESPONSE']._serialized_start=459
-  _globals['_LISTDELETEDSESSIONSRESPONSE']._serialized_end=605
-  _globals['_RESTORESESSIONREQUEST']._serialized_start=607
-  _globals['_RESTORESESSIONREQUEST']._serialized_end=681
-  _globals['_RESTORESESSIONRESPONSE']._serialized_start=683
-  _globals['_RESTORESESSIONRESPONSE']._serialized_end=707
-  _globals['_PRUNESESSIONSREQUEST']._serialized_start=710
-  _globals['_PRUNESESSIONSREQUEST']._serialized_end=867
-  _globals['_PRUNESESSIONSRESPONSE']._serialized_start=869
-  _globals['_PRUNESESSIONSRESPONSE']._serialized_end=939
-  _globals['_EXPORTUSERREQUEST']._serialized_start=941
-  _globals['_EXPORTUSERREQUEST']._serialized_end=980
-  _globals['_EXPORTUSERRESPONSE']._serialized_start=982
-  _globals['_EXPORTUSERRESPONSE']._serialized_end=1042
-  _globals['_ERASEUSERREQUEST']._serialized_start=1044
-  _globals['_ERASEUSERREQUEST']._serialized_end=1107
-  _globals['_ERASEUSERRESPONSE']._serialized_start=1109
-  _globals['_ERASEUSERRESPONSE']._serialized_end=1175
-  _globals['_STORESERVICE']._serialized_start=1178
-  _globals['_STORESERVICE']._serialized_end=1712
+  _globals['_STORESERVICE'].methods_by_name['RemoveSession']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['RemoveSession']._serialized_options = b'\232\251\0353\010\001\022-POST /treadle/v1/sessions/{session_id}:remove\030\001'
+  _globals['_STORESERVICE'].methods_by_name['ListDeletedSessions']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['ListDeletedSessions']._serialized_options = b'\232\251\035$\010\001\022 GET /treadle/v1/sessions:deleted'
+  _globals['_STORESERVICE'].methods_by_name['RestoreSession']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['RestoreSession']._serialized_options = b'\232\251\0354\010\001\022.POST /treadle/v1/sessions/{session_id}:restore\030\001'
+  _globals['_STORESERVICE'].methods_by_name['PruneSessions']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['PruneSessions']._serialized_options = b'\232\251\035%\010\003\022\037POST /treadle/v1/sessions:prune\030\001'
+  _globals['_STORESERVICE'].methods_by_name['ExportUser']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['ExportUser']._serialized_options = b'\232\251\035)\010\003\022#GET /treadle/v1/users/{user}:export\030\001'
+  _globals['_STORESERVICE'].methods_by_name['EraseUser']._loaded_options = None
+  _globals['_STORESERVICE'].methods_by_name['EraseUser']._serialized_options = b'\232\251\035)\010\003\022#POST /treadle/v1/users/{user}:erase\030\001'
+  _globals['_REMOVAL']._serialized_start=65
+  _globals['_REMOVAL']._serialized_end=238
+  _globals['_REMOVESESSIONREQUEST']._serialized_start=240
+  _globals['_REMOVESESSIONREQUEST']._serialized_end=360
+  _globals['_REMOVESESSIONRESPONSE']._serialized_start=362
+  _globals['_REMOVESESSIONRESPONSE']._serialized_end=432
+  _globals['_LISTDELETEDSESSIONSREQUEST']._serialized_start=434
+  _globals['_LISTDELETEDSESSIONSREQUEST']._serialized_end=482
+  _globals['_LISTDELETEDSESSIONSRESPONSE']._serialized_start=485
+  _globals['_LISTDELETEDSESSIONSRESPONSE']._serialized_end=631
+  _globals['_RESTORESESSIONREQUEST']._serialized_start=633
+  _globals['_RESTORESESSIONREQUEST']._serialized_end=707
+  _globals['_RESTORESESSIONRESPONSE']._serialized_start=709
+  _globals['_RESTORESESSIONRESPONSE']._serialized_end=733
+  _globals['_PRUNESESSIONSREQUEST']._serialized_start=736
+  _globals['_PRUNESESSIONSREQUEST']._serialized_end=893
+  _globals['_PRUNESESSIONSRESPONSE']._serialized_start=895
+  _globals['_PRUNESESSIONSRESPONSE']._serialized_end=965
+  _globals['_EXPORTUSERREQUEST']._serialized_start=967
+  _globals['_EXPORTUSERREQUEST']._serialized_end=1006
+  _globals['_EXPORTUSERRESPONSE']._serialized_start=1008
+  _globals['_EXPORTUSERRESPONSE']._serialized_end=1068
+  _globals['_ERASEUSERREQUEST']._serialized_start=1070
+  _globals['_ERASEUSERREQUEST']._serialized_end=1133
+  _globals['_ERASEUSERRESPONSE']._serialized_start=1135
+  _globals['_ERASEUSERRESPONSE']._serialized_end=1201
+  _globals['_STORESERVICE']._serialized_start=1204
+  _globals['_STORESERVICE']._serialized_end=2035
 # @@protoc_insertion_point(module_scope)

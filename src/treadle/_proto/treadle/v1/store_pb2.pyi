@@ -64,7 +64,7 @@ class RemoveSessionRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user: _builtins.str
-    """Default: the caller."""
+    """Default: the caller. Only an operator may name another."""
     purge: _builtins.bool
     """Leave no time to restore it."""
     dry_run: _builtins.bool
@@ -110,7 +110,7 @@ class ListDeletedSessionsRequest(_message.Message):
 
     USER_FIELD_NUMBER: _builtins.int
     user: _builtins.str
-    """Default: the caller."""
+    """Default: the caller. Only an operator may name another."""
     def __init__(
         self,
         *,
@@ -161,7 +161,7 @@ class RestoreSessionRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user: _builtins.str
-    """Default: the caller."""
+    """Default: the caller. Only an operator may name another."""
     def __init__(
         self,
         *,

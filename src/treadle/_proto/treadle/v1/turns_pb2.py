@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from treadle._proto.treadle.v1 import approvals_pb2 as treadle_dot_v1_dot_approvals__pb2
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/turns.proto\x12\ntreadle.v1\x1a\x1atreadle/v1/approvals.proto\"\x98\x05\n\x04Turn\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x14\n\x05\x61gent\x18\x04 \x01(\tR\x05\x61gent\x12\x1a\n\x08revision\x18\x05 \x01(\tR\x08revision\x12\'\n\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12+\n\x05state\x18\x07 \x01(\x0e\x32\x15.treadle.v1.TurnStateR\x05state\x12\x1a\n\x08question\x18\x08 \x01(\tR\x08question\x12\x16\n\x06\x61nswer\x18\t \x01(\tR\x06\x61nswer\x12+\n\x05\x65rror\x18\n \x01(\x0b\x32\x15.treadle.v1.TurnErrorR\x05\x65rror\x12\x32\n\tapprovals\x18\x0b \x03(\x0b\x32\x14.treadle.v1.ApprovalR\tapprovals\x12\x1d\n\ncreated_at\x18\x0c \x01(\x01R\tcreatedAt\x12\x1d\n\nupdated_at\x18\r \x01(\x01R\tupdatedAt\x12\x1f\n\x0bmodel_calls\x18\x0e \x01(\x05R\nmodelCalls\x12\x1d\n\ntool_calls\x18\x0f \x01(\x05R\ttoolCalls\x12!\n\x0cinput_tokens\x18\x10 \x01(\x03R\x0binputTokens\x12#\n\routput_tokens\x18\x11 \x01(\x03R\x0coutputTokens\x12\x1e\n\x08\x63ost_usd\x18\x12 \x01(\x01H\x00R\x07\x63ostUsd\x88\x01\x01\x12\x18\n\x07\x63rashes\x18\x13 \x01(\x05R\x07\x63rashes\x12#\n\ris_incomplete\x18\x14 \x01(\x08R\x0cisIncompleteB\x0b\n\t_cost_usd\"\x85\x01\n\tTurnError\x12\x12\n\x04\x63ode\x18\x01 \x01(\tR\x04\x63ode\x12\x14\n\x05\x63\x61use\x18\x02 \x01(\tR\x05\x63\x61use\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x1c\n\tretryable\x18\x04 \x01(\x08R\tretryable\x12\x16\n\x06\x61\x64vice\x18\x05 \x01(\tR\x06\x61\x64vice\"\xb7\x03\n\x10StartTurnRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\'\n\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x12+\n\x07on_busy\x18\x05 \x01(\x0e\x32\x12.treadle.v1.OnBusyR\x06onBusy\x12\x16\n\x06images\x18\x06 \x03(\x0cR\x06images\x12\x43\n\x07\x63ontext\x18\x07 \x03(\x0b\x32).treadle.v1.StartTurnRequest.ContextEntryR\x07\x63ontext\x12#\n\rreset_context\x18\x08 \x01(\x08R\x0cresetContext\x12\x1d\n\nmax_rounds\x18\t \x01(\x05R\tmaxRounds\x12\'\n\x0ftimeout_seconds\x18\n \x01(\x05R\x0etimeoutSeconds\x1a:\n\x0c\x43ontextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"9\n\x11StartTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\":\n\x10WatchTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\"\xee\x03\n\x11WatchTurnResponse\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\x12\x1f\n\ntext_delta\x18\x02 \x01(\tH\x00R\ttextDelta\x12\x1f\n\ntext_reset\x18\x03 \x01(\x08H\x00R\ttextReset\x12.\n\x05reply\x18\x04 \x01(\x0b\x32\x16.treadle.v1.ModelReplyH\x00R\x05reply\x12:\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.treadle.v1.ToolStartH\x00R\x0btoolStarted\x12\x34\n\ntool_ended\x18\x06 \x01(\x0b\x32\x13.treadle.v1.ToolEndH\x00R\ttoolEnded\x12,\n\x05\x61sked\x18\x07 \x01(\x0b\x32\x14.treadle.v1.ApprovalH\x00R\x05\x61sked\x12\x30\n\x07\x64\x65\x63ided\x18\x08 \x01(\x0b\x32\x14.treadle.v1.ApprovalH\x00R\x07\x64\x65\x63ided\x12*\n\x04note\x18\t \x01(\x0b\x32\x14.treadle.v1.TurnNoteH\x00R\x04note\x12\x1e\n\theartbeat\x18\n \x01(\x08H\x00R\theartbeat\x12(\n\x05\x65nded\x18\x0b \x01(\x0b\x32\x10.treadle.v1.TurnH\x00R\x05\x65ndedB\x07\n\x05\x65vent\"I\n\nModelReply\x12\x1c\n\treasoning\x18\x01 \x01(\tR\treasoning\x12\x1d\n\ntool_calls\x18\x02 \x01(\x05R\ttoolCalls\"_\n\tToolStart\x12\x17\n\x07\x63\x61ll_id\x18\x01 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\"\x85\x01\n\x07ToolEnd\x12\x17\n\x07\x63\x61ll_id\x18\x01 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x02 \x01(\tR\x04tool\x12\x18\n\x07outcome\x18\x03 \x01(\tR\x07outcome\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\x12\x1f\n\x0b\x64uration_ms\x18\x05 \x01(\x03R\ndurationMs\"2\n\x08TurnNote\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\"I\n\x0eGetTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"7\n\x0fGetTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\"\x99\x01\n\x10ListTurnsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n\tonly_open\x18\x02 \x01(\x08R\x08onlyOpen\x12\x1b\n\tall_users\x18\x03 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x05 \x01(\x05R\x06offset\"\\\n\x11ListTurnsResponse\x12&\n\x05turns\x18\x01 \x03(\x0b\x32\x10.treadle.v1.TurnR\x05turns\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"L\n\x11\x43\x61ncelTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\":\n\x12\x43\x61ncelTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn*_\n\x06OnBusy\x12\x17\n\x13ON_BUSY_UNSPECIFIED\x10\x00\x12\x11\n\rON_BUSY_QUEUE\x10\x01\x12\x12\n\x0eON_BUSY_REJECT\x10\x02\x12\x15\n\x11ON_BUSY_INTERRUPT\x10\x03*\xf2\x01\n\tTurnState\x12\x1a\n\x16TURN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11TURN_STATE_QUEUED\x10\x01\x12\x16\n\x12TURN_STATE_RUNNING\x10\x02\x12\x16\n\x12TURN_STATE_WAITING\x10\x03\x12\x1b\n\x17TURN_STATE_COMPENSATING\x10\x04\x12\x18\n\x14TURN_STATE_COMPLETED\x10\x05\x12\x15\n\x11TURN_STATE_FAILED\x10\x06\x12\x18\n\x14TURN_STATE_CANCELLED\x10\x07\x12\x1a\n\x16TURN_STATE_INTERRUPTED\x10\x08\x32\xfe\x02\n\x0bTurnService\x12H\n\tStartTurn\x12\x1c.treadle.v1.StartTurnRequest\x1a\x1d.treadle.v1.StartTurnResponse\x12J\n\tWatchTurn\x12\x1c.treadle.v1.WatchTurnRequest\x1a\x1d.treadle.v1.WatchTurnResponse0\x01\x12\x42\n\x07GetTurn\x12\x1a.treadle.v1.GetTurnRequest\x1a\x1b.treadle.v1.GetTurnResponse\x12H\n\tListTurns\x12\x1c.treadle.v1.ListTurnsRequest\x1a\x1d.treadle.v1.ListTurnsResponse\x12K\n\nCancelTurn\x12\x1d.treadle.v1.CancelTurnRequest\x1a\x1e.treadle.v1.CancelTurnResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/turns.proto\x12\ntreadle.v1\x1a\x1atreadle/v1/approvals.proto\x1a\x18treadle/v1/options.proto\"\x98\x05\n\x04Turn\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x14\n\x05\x61gent\x18\x04 \x01(\tR\x05\x61gent\x12\x1a\n\x08revision\x18\x05 \x01(\tR\x08revision\x12\'\n\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12+\n\x05state\x18\x07 \x01(\x0e\x32\x15.treadle.v1.TurnStateR\x05state\x12\x1a\n\x08question\x18\x08 \x01(\tR\x08question\x12\x16\n\x06\x61nswer\x18\t \x01(\tR\x06\x61nswer\x12+\n\x05\x65rror\x18\n \x01(\x0b\x32\x15.treadle.v1.TurnErrorR\x05\x65rror\x12\x32\n\tapprovals\x18\x0b \x03(\x0b\x32\x14.treadle.v1.ApprovalR\tapprovals\x12\x1d\n\ncreated_at\x18\x0c \x01(\x01R\tcreatedAt\x12\x1d\n\nupdated_at\x18\r \x01(\x01R\tupdatedAt\x12\x1f\n\x0bmodel_calls\x18\x0e \x01(\x05R\nmodelCalls\x12\x1d\n\ntool_calls\x18\x0f \x01(\x05R\ttoolCalls\x12!\n\x0cinput_tokens\x18\x10 \x01(\x03R\x0binputTokens\x12#\n\routput_tokens\x18\x11 \x01(\x03R\x0coutputTokens\x12\x1e\n\x08\x63ost_usd\x18\x12 \x01(\x01H\x00R\x07\x63ostUsd\x88\x01\x01\x12\x18\n\x07\x63rashes\x18\x13 \x01(\x05R\x07\x63rashes\x12#\n\ris_incomplete\x18\x14 \x01(\x08R\x0cisIncompleteB\x0b\n\t_cost_usd\"\x85\x01\n\tTurnError\x12\x12\n\x04\x63ode\x18\x01 \x01(\tR\x04\x63ode\x12\x14\n\x05\x63\x61use\x18\x02 \x01(\tR\x05\x63\x61use\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x1c\n\tretryable\x18\x04 \x01(\x08R\tretryable\x12\x16\n\x06\x61\x64vice\x18\x05 \x01(\tR\x06\x61\x64vice\"\xb7\x03\n\x10StartTurnRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\'\n\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x12+\n\x07on_busy\x18\x05 \x01(\x0e\x32\x12.treadle.v1.OnBusyR\x06onBusy\x12\x16\n\x06images\x18\x06 \x03(\x0cR\x06images\x12\x43\n\x07\x63ontext\x18\x07 \x03(\x0b\x32).treadle.v1.StartTurnRequest.ContextEntryR\x07\x63ontext\x12#\n\rreset_context\x18\x08 \x01(\x08R\x0cresetContext\x12\x1d\n\nmax_rounds\x18\t \x01(\x05R\tmaxRounds\x12\'\n\x0ftimeout_seconds\x18\n \x01(\x05R\x0etimeoutSeconds\x1a:\n\x0c\x43ontextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"9\n\x11StartTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\":\n\x10WatchTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\"\xee\x03\n\x11WatchTurnResponse\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\x12\x1f\n\ntext_delta\x18\x02 \x01(\tH\x00R\ttextDelta\x12\x1f\n\ntext_reset\x18\x03 \x01(\x08H\x00R\ttextReset\x12.\n\x05reply\x18\x04 \x01(\x0b\x32\x16.treadle.v1.ModelReplyH\x00R\x05reply\x12:\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.treadle.v1.ToolStartH\x00R\x0btoolStarted\x12\x34\n\ntool_ended\x18\x06 \x01(\x0b\x32\x13.treadle.v1.ToolEndH\x00R\ttoolEnded\x12,\n\x05\x61sked\x18\x07 \x01(\x0b\x32\x14.treadle.v1.ApprovalH\x00R\x05\x61sked\x12\x30\n\x07\x64\x65\x63ided\x18\x08 \x01(\x0b\x32\x14.treadle.v1.ApprovalH\x00R\x07\x64\x65\x63ided\x12*\n\x04note\x18\t \x01(\x0b\x32\x14.treadle.v1.TurnNoteH\x00R\x04note\x12\x1e\n\theartbeat\x18\n \x01(\x08H\x00R\theartbeat\x12(\n\x05\x65nded\x18\x0b \x01(\x0b\x32\x10.treadle.v1.TurnH\x00R\x05\x65ndedB\x07\n\x05\x65vent\"I\n\nModelReply\x12\x1c\n\treasoning\x18\x01 \x01(\tR\treasoning\x12\x1d\n\ntool_calls\x18\x02 \x01(\x05R\ttoolCalls\"_\n\tToolStart\x12\x17\n\x07\x63\x61ll_id\x18\x01 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\"\x85\x01\n\x07ToolEnd\x12\x17\n\x07\x63\x61ll_id\x18\x01 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x02 \x01(\tR\x04tool\x12\x18\n\x07outcome\x18\x03 \x01(\tR\x07outcome\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\x12\x1f\n\x0b\x64uration_ms\x18\x05 \x01(\x03R\ndurationMs\"2\n\x08TurnNote\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\"I\n\x0eGetTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"7\n\x0fGetTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\"\x99\x01\n\x10ListTurnsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n\tonly_open\x18\x02 \x01(\x08R\x08onlyOpen\x12\x1b\n\tall_users\x18\x03 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x05 \x01(\x05R\x06offset\"\\\n\x11ListTurnsResponse\x12&\n\x05turns\x18\x01 \x03(\x0b\x32\x10.treadle.v1.TurnR\x05turns\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"L\n\x11\x43\x61ncelTurnRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\":\n\x12\x43\x61ncelTurnResponse\x12$\n\x04turn\x18\x01 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn*_\n\x06OnBusy\x12\x17\n\x13ON_BUSY_UNSPECIFIED\x10\x00\x12\x11\n\rON_BUSY_QUEUE\x10\x01\x12\x12\n\x0eON_BUSY_REJECT\x10\x02\x12\x15\n\x11ON_BUSY_INTERRUPT\x10\x03*\xf2\x01\n\tTurnState\x12\x1a\n\x16TURN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11TURN_STATE_QUEUED\x10\x01\x12\x16\n\x12TURN_STATE_RUNNING\x10\x02\x12\x16\n\x12TURN_STATE_WAITING\x10\x03\x12\x1b\n\x17TURN_STATE_COMPENSATING\x10\x04\x12\x18\n\x14TURN_STATE_COMPLETED\x10\x05\x12\x15\n\x11TURN_STATE_FAILED\x10\x06\x12\x18\n\x14TURN_STATE_CANCELLED\x10\x07\x12\x1a\n\x16TURN_STATE_INTERRUPTED\x10\x08\x32\xac\x04\n\x0bTurnService\x12h\n\tStartTurn\x12\x1c.treadle.v1.StartTurnRequest\x1a\x1d.treadle.v1.StartTurnResponse\"\x1e\x9a\xa9\x1d\x1a\x08\x01\x12\x16POST /treadle/v1/turns\x12o\n\tWatchTurn\x12\x1c.treadle.v1.WatchTurnRequest\x1a\x1d.treadle.v1.WatchTurnResponse\"#\x9a\xa9\x1d\x1f\x08\x01\x12\x1bGET /treadle/v1/turns:watch0\x01\x12\x65\n\x07GetTurn\x12\x1a.treadle.v1.GetTurnRequest\x1a\x1b.treadle.v1.GetTurnResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19GET /treadle/v1/turns:get\x12g\n\tListTurns\x12\x1c.treadle.v1.ListTurnsRequest\x1a\x1d.treadle.v1.ListTurnsResponse\"\x1d\x9a\xa9\x1d\x19\x08\x01\x12\x15GET /treadle/v1/turns\x12r\n\nCancelTurn\x12\x1d.treadle.v1.CancelTurnRequest\x1a\x1e.treadle.v1.CancelTurnResponse\"%\x9a\xa9\x1d!\x08\x01\x12\x1dPOST /treadle/v1/turns:cancelb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,44 +35,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STARTTURNREQUEST_CONTEXTENTRY']._loaded_options = None
   _globals['_STARTTURNREQUEST_CONTEXTENTRY']._serialized_options = b'8\001'
-  _globals['_ONBUSY']._serialized_start=2807
-  _globals['_ONBUSY']._serialized_end=2902
-  _globals['_TURNSTATE']._serialized_start=2905
-  _globals['_TURNSTATE']._serialized_end=3147
-  _globals['_TURN']._serialized_start=67
-  _globals['_TURN']._serialized_end=731
-  _globals['_TURNERROR']._serialized_start=734
-  _globals['_TURNERROR']._serialized_end=867
-  _globals['_STARTTURNREQUEST']._serialized_start=870
-  _globals['_STARTTURNREQUEST']._serialized_end=1309
-  _globals['_STARTTURNREQUEST_CONTEXTENTRY']._serialized_start=1251
-  _globals['_STARTTURNREQUEST_CONTEXTENTRY']._serialized_end=1309
-  _globals['_STARTTURNRESPONSE']._serialized_start=1311
-  _globals['_STARTTURNRESPONSE']._serialized_end=1368
-  _globals['_WATCHTURNREQUEST']._serialized_start=1370
-  _globals['_WATCHTURNREQUEST']._serialized_end=1428
-  _globals['_WATCHTURNRESPONSE']._serialized_start=1431
-  _globals['_WATCHTURNRESPONSE']._serialized_end=1925
-  _globals['_MODELREPLY']._serialized_start=1927
-  _globals['_MODELREPLY']._serialized_end=2000
-  _globals['_TOOLSTART']._serialized_start=2002
-  _globals['_TOOLSTART']._serialized_end=2097
-  _globals['_TOOLEND']._serialized_start=2100
-  _globals['_TOOLEND']._serialized_end=2233
-  _globals['_TURNNOTE']._serialized_start=2235
-  _globals['_TURNNOTE']._serialized_end=2285
-  _globals['_GETTURNREQUEST']._serialized_start=2287
-  _globals['_GETTURNREQUEST']._serialized_end=2360
-  _globals['_GETTURNRESPONSE']._serialized_start=2362
-  _globals['_GETTURNRESPONSE']._serialized_end=2417
-  _globals['_LISTTURNSREQUEST']._serialized_start=2420
-  _globals['_LISTTURNSREQUEST']._serialized_end=2573
-  _globals['_LISTTURNSRESPONSE']._serialized_start=2575
-  _globals['_LISTTURNSRESPONSE']._serialized_end=2667
-  _globals['_CANCELTURNREQUEST']._serialized_start=2669
-  _globals['_CANCELTURNREQUEST']._serialized_end=2745
-  _globals['_CANCELTURNRESPONSE']._serialized_start=2747
-  _globals['_CANCELTURNRESPONSE']._serialized_end=2805
-  _globals['_TURNSERVICE']._serialized_start=3150
-  _globals['_TURNSERVICE']._serialized_end=3532
+  _globals['_TURNSERVICE'].methods_by_name['StartTurn']._loaded_options = None
+  _globals['_TURNSERVICE'].methods_by_name['StartTurn']._serialized_options = b'\232\251\035\032\010\001\022\026POST /treadle/v1/turns'
+  _globals['_TURNSERVICE'].methods_by_name['WatchTurn']._loaded_options = None
+  _globals['_TURNSERVICE'].methods_by_name['WatchTurn']._serialized_options = b'\232\251\035\037\010\001\022\033GET /treadle/v1/turns:watch'
+  _globals['_TURNSERVICE'].methods_by_name['GetTurn']._loaded_options = None
+  _globals['_TURNSERVICE'].methods_by_name['GetTurn']._serialized_options = b'\232\251\035\035\010\001\022\031GET /treadle/v1/turns:get'
+  _globals['_TURNSERVICE'].methods_by_name['ListTurns']._loaded_options = None
+  _globals['_TURNSERVICE'].methods_by_name['ListTurns']._serialized_options = b'\232\251\035\031\010\001\022\025GET /treadle/v1/turns'
+  _globals['_TURNSERVICE'].methods_by_name['CancelTurn']._loaded_options = None
+  _globals['_TURNSERVICE'].methods_by_name['CancelTurn']._serialized_options = b'\232\251\035!\010\001\022\035POST /treadle/v1/turns:cancel'
+  _globals['_ONBUSY']._serialized_start=2833
+  _globals['_ONBUSY']._serialized_end=2928
+  _globals['_TURNSTATE']._serialized_start=2931
+  _globals['_TURNSTATE']._serialized_end=3173
+  _globals['_TURN']._serialized_start=93
+  _globals['_TURN']._serialized_end=757
+  _globals['_TURNERROR']._serialized_start=760
+  _globals['_TURNERROR']._serialized_end=893
+  _globals['_STARTTURNREQUEST']._serialized_start=896
+  _globals['_STARTTURNREQUEST']._serialized_end=1335
+  _globals['_STARTTURNREQUEST_CONTEXTENTRY']._serialized_start=1277
+  _globals['_STARTTURNREQUEST_CONTEXTENTRY']._serialized_end=1335
+  _globals['_STARTTURNRESPONSE']._serialized_start=1337
+  _globals['_STARTTURNRESPONSE']._serialized_end=1394
+  _globals['_WATCHTURNREQUEST']._serialized_start=1396
+  _globals['_WATCHTURNREQUEST']._serialized_end=1454
+  _globals['_WATCHTURNRESPONSE']._serialized_start=1457
+  _globals['_WATCHTURNRESPONSE']._serialized_end=1951
+  _globals['_MODELREPLY']._serialized_start=1953
+  _globals['_MODELREPLY']._serialized_end=2026
+  _globals['_TOOLSTART']._serialized_start=2028
+  _globals['_TOOLSTART']._serialized_end=2123
+  _globals['_TOOLEND']._serialized_start=2126
+  _globals['_TOOLEND']._serialized_end=2259
+  _globals['_TURNNOTE']._serialized_start=2261
+  _globals['_TURNNOTE']._serialized_end=2311
+  _globals['_GETTURNREQUEST']._serialized_start=2313
+  _globals['_GETTURNREQUEST']._serialized_end=2386
+  _globals['_GETTURNRESPONSE']._serialized_start=2388
+  _globals['_GETTURNRESPONSE']._serialized_end=2443
+  _globals['_LISTTURNSREQUEST']._serialized_start=2446
+  _globals['_LISTTURNSREQUEST']._serialized_end=2599
+  _globals['_LISTTURNSRESPONSE']._serialized_start=2601
+  _globals['_LISTTURNSRESPONSE']._serialized_end=2693
+  _globals['_CANCELTURNREQUEST']._serialized_start=2695
+  _globals['_CANCELTURNREQUEST']._serialized_end=2771
+  _globals['_CANCELTURNRESPONSE']._serialized_start=2773
+  _globals['_CANCELTURNRESPONSE']._serialized_end=2831
+  _globals['_TURNSERVICE']._serialized_start=3176
+  _globals['_TURNSERVICE']._serialized_end=3732
 # @@protoc_insertion_point(module_scope)

@@ -555,7 +555,7 @@ class ListTurnsRequest(_message.Message):
     only_open: _builtins.bool
     """Only those that have not ended."""
     all_users: _builtins.bool
-    """Those of every user, not only the caller's."""
+    """Those of every user, if the caller is an operator."""
     limit: _builtins.int
     """Default 50, at most 500."""
     offset: _builtins.int

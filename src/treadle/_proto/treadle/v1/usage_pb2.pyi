@@ -38,8 +38,9 @@ class GetUsageRequest(_message.Message):
     """UTC days as YYYY-MM-DD, both included. Default: no bound."""
     until: _builtins.str
     user: _builtins.str
-    """Default: the caller."""
+    """Default: the caller. Only an operator may name another."""
     all_users: _builtins.bool
+    """Everyone's, if the caller is an operator."""
     agent: _builtins.str
     """An agent's name or id."""
     model: _builtins.str

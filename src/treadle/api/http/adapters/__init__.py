@@ -1,0 +1,1 @@
+"""Each agent, as other protocols expect it."""

@@ -1,0 +1,43 @@
+"""What a route is. Each states its rule, and is handed only calls that the gate has admitted."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from google.protobuf.json_format import MessageToDict
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp
+
+from treadle.api.access.rules import Rule
+from treadle.api.rpcs.calls import Call
+
+# By gRPC's numbers, as grpc-gateway maps them.
+HTTP_STATUS = {
+    1: 499,
+    3: 400,
+    4: 504,
+    5: 404,
+    6: 409,
+    7: 403,
+    8: 429,
+    9: 400,
+    10: 409,
+    12: 501,
+    14: 503,
+    16: 401,
+}
+
+
+def as_status(error: Exception, call: Call) -> Response:
+    status = call.status_of(error)
+    return JSONResponse(MessageToDict(status), HTTP_STATUS.get(status.code, 500))
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str  # with {names}, whose values are in request.path_params
+    rule: Rule
+    # It may read the body, which is bounded in size and time. It may raise TreadleError.
+    handle: Callable[[Request, Call], Awaitable[ASGIApp]]
+    refuse: Callable[[Exception, Call], Response] = as_status  # also for the gate's refusals

@@ -1,0 +1,1 @@
+"""The RPCs, as methods that any transport can call."""

@@ -1,0 +1,99 @@
+"""Every RPC that is served, and the one way in which a transport calls one."""
+
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+
+from treadle._proto.loom.v1 import admin_pb2, loom_pb2
+from treadle._proto.treadle.v1 import (
+    access_pb2,
+    agents_pb2,
+    approvals_pb2,
+    sessions_pb2,
+    status_pb2,
+    store_pb2,
+    turns_pb2,
+    usage_pb2,
+)
+from treadle.api.access.gate import Gate, authorise
+from treadle.api.access.rules import Rule, rule_of
+from treadle.api.rpcs.calls import Call
+from treadle.core.errors import Code, TreadleError
+
+_FILES = (
+    loom_pb2,
+    admin_pb2,
+    access_pb2,
+    agents_pb2,
+    approvals_pb2,
+    sessions_pb2,
+    status_pb2,
+    store_pb2,
+    turns_pb2,
+    usage_pb2,
+)
+SERVICES = tuple(
+    service for file in _FILES for service in file.DESCRIPTOR.services_by_name.values()
+)
+
+
+@dataclass(frozen=True)
+class Rpc:
+    method: MethodDescriptor
+    rule: Rule
+    request_type: type[Message]
+    _serve: Callable[..., Any]
+    _gate: Gate
+
+    async def answer(self, request: Message, call: Call) -> Any:
+        """For a call that the gate has admitted. Raises TreadleError."""
+        async with self._recording(request, call):
+            try:
+                return await self._serve(request, call)
+            except TreadleError as error:
+                await self._note(call, error)
+                raise
+
+    async def stream(self, request: Message, call: Call) -> AsyncGenerator[Any, None]:
+        async with self._recording(request, call), aclosing(self._serve(request, call)) as replies:
+            try:
+                async for reply in replies:
+                    await self._gate.confirm(call, self.rule)
+                    yield reply
+            except TreadleError as error:
+                await self._note(call, error)
+                raise
+
+    def _recording(self, request: Message, call: Call) -> AbstractAsyncContextManager[None]:
+        authorise(call.caller, self.rule)  # a route that was admitted under its own rule may call
+        if self._is_audited(call):
+            return self._gate.audit.recording(call, self.rule.action, request)
+        return nullcontext()
+
+    def _is_audited(self, call: Call) -> bool:
+        return self.rule.is_audited or bool(call.caller.acting_as)
+
+    async def _note(self, call: Call, error: TreadleError) -> None:
+        if error.code is Code.PERMISSION_DENIED and not self._is_audited(call):
+            await self._gate.audit.refused(call, self.rule.action, error)
+
+
+def rpcs_of(parts: Iterable[object], gate: Gate) -> dict[str, Rpc]:
+    """By name. Each is the method of the same name, taking (request, call), on one of `parts`."""
+    served = {name: getattr(part, name) for part in parts for name in dir(part)}
+    return {
+        method.name: Rpc(
+            method,
+            rule_of(method),
+            message_factory.GetMessageClass(method.input_type),
+            served[method.name],
+            gate,
+        )
+        for service in SERVICES
+        for method in service.methods
+    }

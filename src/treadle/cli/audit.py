@@ -1,0 +1,65 @@
+"""treadle audit and treadle whoami."""
+
+import click
+
+from treadle._proto.treadle.v1 import access_pb2 as pb
+from treadle.cli.json_output import say_json
+from treadle.cli.keys import role_name
+from treadle.cli.options import NAME, limit_option
+from treadle.cli.output import local_time, note, say_fields, say_table
+from treadle.cli.remote import with_client
+from treadle.client import Client
+
+_PAGE = 500
+
+
+@click.command()
+@click.option("--user", type=NAME, help="Only what this user did.")
+@click.option("--refused", is_flag=True, help="Only calls that were refused.")
+@limit_option
+@with_client
+async def audit(client: Client, as_json: bool, user: str | None, refused: bool, limit: int) -> None:
+    """Show who changed what, and who was refused, newest first."""
+    request = pb.ListAuditEventsRequest(user=user or "", only_refused=refused)
+    events: list[pb.AuditEvent] = []
+    while True:
+        request.limit = min(limit - len(events), _PAGE) if limit else _PAGE
+        page = await client.access.ListAuditEvents(request)
+        events += page.events
+        request.before = page.next_before
+        if not page.next_before or len(events) == limit:
+            break
+    if as_json:
+        say_json(events)
+    elif events:
+        say_table(("TIME", "USER", "KEY", "ACTION", "OUTCOME", "FROM", "TARGET"), map(_row, events))
+    else:
+        note("The audit log has no such event.")
+
+
+@click.command()
+@with_client
+async def whoami(client: Client, as_json: bool) -> None:
+    """Show who the server takes you for."""
+    caller = await client.access.GetCaller(pb.GetCallerRequest())
+    if as_json:
+        say_json(caller)
+        return
+    say_fields(
+        {
+            "User": caller.user,
+            "Acting as": caller.acting_as,
+            "Role": role_name(caller.role),
+            "Known by": "nothing: the server is open"
+            if caller.via == "open"
+            else caller.key_id or caller.via,
+            "Agents": ", ".join(caller.agents),
+            "Expires": local_time(caller.expires_at),
+        }
+    )
+
+
+def _row(event: pb.AuditEvent) -> tuple[object, ...]:
+    user = " as ".join(filter(None, (event.user, event.acting_as)))
+    what = event.action, event.outcome, event.peer, event.target
+    return local_time(event.at), user, event.key_id, *what

@@ -1,0 +1,64 @@
+"""Where `treadle keys` does its work: through a server, or on the store itself."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from treadle.cli.options import SERVER, TOKEN, json_option, server_option
+from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.remote import CallFailed, Remote, chosen_remote
+
+
+@dataclass(frozen=True)
+class Desk:
+    remote: Remote
+    root: Path
+    data: Path | None
+    config: Path | None
+
+    def call(self, rpc: str, request: Any) -> Any:
+        """What is named on the command line decides. Else a server does, or a store that is here."""
+        context = click.get_current_context()
+        sources = {context.get_parameter_source(name) for name in ("root", "data", "config")}
+        if ParameterSource.COMMANDLINE in sources:
+            return self._on_store(rpc, request)
+        is_named = bool(SERVER in context.meta or os.environ.get("TREADLE_SERVER"))
+        has_store = ((self.data or self.root / ".treadle") / "treadle.db").exists()
+        if has_store and not (is_named or TOKEN in context.meta):
+            return self._on_store(rpc, request)
+        try:
+            return self.remote.run(lambda client: getattr(client.access, rpc)(request))
+        except CallFailed as failure:
+            is_project = (self.root / "agents").is_dir() or self.data
+            if failure.error.cause == "no_server" and is_project and not is_named:
+                return self._on_store(rpc, request)
+            if failure.error.cause in ("no_server", "unauthenticated"):
+                failure.message += (
+                    " With the database key, --dir or --data works on the store itself."
+                )
+            raise
+
+    def _on_store(self, rpc: str, request: Any) -> Any:
+        from treadle.cli.key_store import on_store
+        from treadle.spec.settings import load_settings
+
+        with reporting_refusals():
+            settings = load_settings(self.root, self.data, self.config)
+            return asyncio.run(on_store(settings, rpc, request))
+
+
+def with_desk(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of a server and of a store, and passes them as a Desk."""
+
+    @functools.wraps(command)
+    def invoke(root: Path, data: Path | None, config: Path | None, **arguments: Any) -> None:
+        command(Desk(chosen_remote(), root, data, config), **arguments)
+
+    return project_options(server_option(json_option(invoke)))

@@ -1,0 +1,7 @@
+"""The keys of `server.cors`."""
+
+from treadle.spec.fields import Spec
+
+
+class CorsSpec(Spec):
+    enabled: bool = False

@@ -1,0 +1,11 @@
+"""The keys that say which JWTs to trust."""
+
+from treadle.spec.fields import Spec
+
+
+class JwtSpec(Spec):
+    pass
+
+
+class SupabaseSpec(Spec):
+    pass

@@ -1,0 +1,37 @@
+"""The audit log."""
+
+from msgspec.structs import astuple
+
+from treadle.core.identity import AuditEvent
+from treadle.store.database import Database
+
+_REFUSED = "outcome IN ('unauthenticated', 'permission_denied', 'rate_limited')"
+
+
+class AuditStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, event: AuditEvent) -> int:
+        query, values = f"INSERT INTO audit VALUES (NULL{', ?' * 8})", astuple(event)[1:]
+        return await self._database.write(lambda db: int(db.execute(query, values).lastrowid))
+
+    async def settle(self, event: AuditEvent) -> None:
+        query = "UPDATE audit SET outcome = ?, target = ? WHERE number = ?"
+        values = event.outcome, event.target, event.number
+        await self._database.write(lambda db: db.execute(query, values).rowcount)
+
+    async def page(
+        self, user: str, before: int, limit: int, *, only_refused: bool
+    ) -> list[AuditEvent]:
+        """The newest first. With no user, everyone's."""
+        query = (
+            "SELECT * FROM audit WHERE number < ? AND ? IN ('', user) "
+            f"AND {_REFUSED if only_refused else 1} ORDER BY number DESC LIMIT ?"
+        )
+        values = before or 2**63 - 1, user, limit
+        rows = await self._database.read(lambda db: db.execute(query, values).fetchall())
+        return [AuditEvent(*row) for row in rows]
+
+    async def drop_events(self, before: float) -> None:
+        await self._database.drop_older("audit", before)
