@@ -24,7 +24,7 @@ class Desk:
     config: Path | None
 
     def call(self, rpc: str, request: Any) -> Any:
-        """What is named on the command line decides. Else a server does, or a store that is here."""
+        """What the command line names decides. Else a named server, or a store that is here."""
         context = click.get_current_context()
         sources = {context.get_parameter_source(name) for name in ("root", "data", "config")}
         if ParameterSource.COMMANDLINE in sources:
@@ -36,13 +36,14 @@ class Desk:
         try:
             return self.remote.run(lambda client: getattr(client.access, rpc)(request))
         except CallFailed as failure:
-            is_project = (self.root / "agents").is_dir() or self.data
-            if failure.error.cause == "no_server" and is_project and not is_named:
+            cause, is_project = failure.error.cause, self.data or (self.root / "agents").is_dir()
+            if cause == "no_server" and is_project and not is_named:
                 return self._on_store(rpc, request)
-            if failure.error.cause in ("no_server", "unauthenticated"):
-                failure.message += (
-                    " With the database key, --dir or --data works on the store itself."
-                )
+            if cause == "unauthenticated" and has_store and not self.remote.token:
+                return self._on_store(rpc, request)
+            if cause in ("no_server", "unauthenticated"):
+                other_way = "With the database key, --dir or --data works on the store itself."
+                raise CommandError(f"{failure.message} {other_way}") from None
             raise
 
     def _on_store(self, rpc: str, request: Any) -> Any:

@@ -14,7 +14,7 @@ class AuditStore:
 
     async def add(self, event: AuditEvent) -> int:
         query, values = f"INSERT INTO audit VALUES (NULL{', ?' * 8})", astuple(event)[1:]
-        return await self._database.write(lambda db: int(db.execute(query, values).lastrowid))
+        return await self._database.write(lambda db: db.execute(query, values).lastrowid or 0)
 
     async def settle(self, event: AuditEvent) -> None:
         query = "UPDATE audit SET outcome = ?, target = ? WHERE number = ?"

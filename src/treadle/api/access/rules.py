@@ -25,7 +25,7 @@ class Rule:
 
 
 def options_of(method: MethodDescriptor) -> pb.Rule:
-    options: pb.Rule = method.GetOptions().Extensions[pb.rule]  # type: ignore[index]
+    options: pb.Rule = method.GetOptions().Extensions[pb.rule]
     return options
 
 
