@@ -12,6 +12,7 @@ import click
 from click.core import ParameterSource
 
 from treadle.cli.options import SERVER, TOKEN, json_option, server_option
+from treadle.cli.output import CommandError
 from treadle.cli.project import project_options, reporting_refusals
 from treadle.cli.remote import CallFailed, Remote, chosen_remote
 
