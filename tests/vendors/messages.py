@@ -33,7 +33,8 @@ class Messages(Vendor):
             demand(http.headers["x-api-key"] == self.key, "wrong key", 401)
         else:
             self.demand_bearer(http)
-        demand(http.headers.get("anthropic-version") == "2023-06-01", "no anthropic-version")
+        # The recorded replies are of the first, and the SDK now sends the second.
+        one_of(http.headers.get("anthropic-version"), "2023-06-01 2026-10-21", "anthropic-version")
 
     def read(self, seen, http):
         body, lifetimes = fields(seen.body, "model max_tokens messages", _OPTIONAL), []

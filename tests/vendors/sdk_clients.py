@@ -83,7 +83,7 @@ def _parsed(arguments):
 def _gemini(vendor):
     from google.genai import Client
 
-    options = {"base_url": vendor.url}
+    options = {"base_url": vendor.url, "api_version": "v1beta"}
     with Client(vertexai=False, api_key=vendor.key, http_options=options) as client:
         chunks = client.models.generate_content_stream(model=vendor.model, contents="Go")
         parts = [part for chunk in chunks for part in chunk.parts]
