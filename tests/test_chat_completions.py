@@ -10,14 +10,14 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 from support import outside_folder
+from treadle.providers.chat_completions import ChatCompletions
+from treadle.providers.sse import EventReader
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import Delta, Message, ModelRequest, ModelSettings, Usage
 from treadle.providers import catalogue
-from treadle.providers.chat_completions import ChatCompletions
 from treadle.providers.http import Endpoint
 from treadle.providers.selection import Providers
-from treadle.providers.sse import EventReader
 from treadle.spec.llm import LlmSpec
 from treadle.spec.server import ServerLlmSpec
 

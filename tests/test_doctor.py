@@ -26,7 +26,7 @@ async def provider():
         provider.asked.append(f"{request.method} {request.path}")
         if request.headers.get("authorization", f"Bearer {API_KEY}") != f"Bearer {API_KEY}":
             return web.json_response({"error": request.headers["authorization"]}, status=401)
-        return web.json_response({"data": [{"id": "small"}]})
+        return web.json_response({"data": [{"id": "small"}], "models": [{"name": "small:latest"}]})
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", answer)

@@ -17,7 +17,7 @@ from treadle.context.paging import PageSize
 from treadle.core.entries import Evicted, Folded, Question, Reply, Reset, whole_text
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey
-from treadle.providers.chat_completions import request_body
+from treadle.providers.wires.chat import request_body
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.retrieval import Retrieval
 from treadle.spec.settings import load_settings

@@ -1,14 +1,14 @@
-"""Posting JSON to a provider, and classifying what goes wrong."""
+"""Posting JSON to a provider. What goes wrong comes back classified, and without secrets."""
 
 import asyncio
 import json
 import re
-import time
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager
-from email.utils import parsedate_to_datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, Protocol
+from urllib.parse import quote
 
 import aiohttp
 import httpx
@@ -17,16 +17,12 @@ from httpx_aiohttp import AiohttpTransport
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.text import shorten, well_formed
+from treadle.providers.failures import classify
 
 _CONNECT_SECONDS = 10
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 _MAX_ERROR_BYTES = 64 * 1024
-_OVERFLOW = re.compile(
-    r"context[_ ](length|size|window)|prompt (is )?too long|exceed the configured limit"
-    r"|too large for model|reduce the length of the messages|request[_ ]too[_ ]large",
-    re.IGNORECASE,
-)
-_QUOTA = re.compile(r"insufficient_quota|credit_balance|(spend|usage)_limit_exceeded")
+_SHORT_SECRET = 8  # a shorter one is hidden only as a whole word
 
 
 def decode_json(data: bytes) -> Any:
@@ -40,16 +36,30 @@ def decode_json(data: bytes) -> Any:
         raise ValueError("nested too deeply") from None
 
 
-class Endpoint:
-    """One URL of one provider. Holds no state of any request."""
+class Signer(Protocol):
+    @property
+    def secrets(self) -> Iterable[str]: ...
 
-    def __init__(self, provider: str, url: str, key: str, silence_seconds: float) -> None:
-        self.url = httpx.URL(url)
+    async def sign(self, method: str, url: str, body: bytes) -> Mapping[str, str]:
+        """The headers to add. Raises ProviderError."""
+
+
+class Endpoint:
+    """The root of one provider's API. Holds no state of any request."""
+
+    def __init__(
+        self,
+        provider: str,
+        url: str,
+        silence_seconds: float,
+        headers: Mapping[str, str] = {},
+        secrets: Iterable[str] = (),
+        signer: Signer | None = None,
+    ) -> None:
+        self.url, self.signer = httpx.URL(url), signer
         self.label = f'provider "{provider}" at {self.url.scheme}://{self.url.netloc.decode()}'
-        self._key = key
-        self._headers = {"content-type": "application/json", "user-agent": "treadle"}
-        if key:
-            self._headers["authorization"] = f"Bearer {key}"
+        self._root, self._secrets = url, tuple(secrets)
+        self._headers = {"content-type": "application/json", "user-agent": "treadle", **headers}
         self._extensions = {"timeout": {"connect": _CONNECT_SECONDS, "read": silence_seconds}}
         proxies = urllib.request.getproxies()
         local = self.url.host in ("localhost", "127.0.0.1", "::1")
@@ -62,26 +72,28 @@ class Endpoint:
             proxy=httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
         )
 
-    async def post(self, body: bytes) -> AsyncGenerator[bytes, None]:
+    async def post(self, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
         """The body of a successful response, as it arrives."""
-        async with self._exchange("POST", self.url, body) as (response, chunks):
+        async with self._exchange("POST", path, body) as (response, chunks):
             if not response.is_success:
                 raise await self._failure(response, chunks)
             async for chunk in chunks:
                 yield chunk
 
     async def get(self, path: str, seconds: float) -> tuple[int, bytes]:
-        """The status and the body of another path of the same server."""
-        url = self.url.copy_with(path=path)
-        async with self._exchange("GET", url, b"", seconds) as (response, chunks):
+        """The status and the body."""
+        async with self._exchange("GET", path, b"", seconds) as (response, chunks):
             return response.status_code, b"".join([chunk async for chunk in chunks])
 
     @asynccontextmanager
     async def _exchange(
-        self, method: str, url: httpx.URL, body: bytes, seconds: float | None = None
+        self, method: str, path: str, body: bytes, seconds: float | None = None
     ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
+        url, headers = _joined(self._root, path), self._headers
+        if self.signer:
+            headers = {**headers, **await self.signer.sign(method, str(url), body)}
         request = httpx.Request(
-            method, url, headers=self._headers, content=body, extensions=self._extensions
+            method, url, headers=headers, content=body, extensions=self._extensions
         )
         try:
             async with asyncio.timeout(seconds):
@@ -108,28 +120,14 @@ class Endpoint:
                 raise ProviderError(Fault.PASSING, f"The {self.label} does not stop")
             yield chunk
 
-    def error(self, status: int, report: Any, retry_after: float | None = None) -> ProviderError:
-        """Classify an error report, which may also come inside a 200 response."""
-        whole, text = str(report), _error_text(report)
-        if status in (401, 403):
-            fault, problem = Fault.AUTH, "refused the API key"
-        elif status == 402 or _QUOTA.search(whole):
-            fault, problem = Fault.QUOTA, "has no quota left"
-        elif status == 413 or (status != 429 and _OVERFLOW.search(whole)):
-            fault, problem = Fault.OVERFLOW, "found the request too long for the model"
-        elif status == 429:
-            fault, problem = Fault.RATE_LIMIT, "is limiting the rate of calls"
-        elif status in (200, 408, 409) or status >= 500 or "tool_use_failed" in whole:
-            fault, problem = Fault.PASSING, "failed"
-        elif status in (404, 405) or status < 400:
-            fault, problem = Fault.SETUP, "has no such model or path; check both"
-        else:
-            fault, problem = Fault.BAD_REQUEST, "refused the request"
+    def error(self, status: int, report: Any, headers: Mapping[str, str] = {}) -> ProviderError:
+        """For an error report, which may also come inside a 200 response."""
+        found = classify(status, report, headers)
         return ProviderError(
-            fault,
-            f"The {self.label} {problem} (HTTP {status})",
-            said=self._redacted(text),
-            retry_after=retry_after,
+            found.fault,
+            f"The {self.label} {found.problem} (HTTP {found.status})",
+            said=self._redacted(found.said),
+            retry_after=found.wait,
         )
 
     async def aclose(self) -> None:
@@ -144,28 +142,26 @@ class Endpoint:
             report = decode_json(data)
         except ValueError:
             report = data.decode(errors="replace")
-        return self.error(response.status_code, report, _retry_after(response.headers))
+        return self.error(response.status_code, report, response.headers)
 
     def _redacted(self, text: str) -> str:
-        hidden = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        secrets = filter(None, (*self._secrets, *(self.signer.secrets if self.signer else ())))
+        forms = {
+            form
+            for each in secrets
+            for form in (each, quote(each, safe=""), json.dumps(each)[1:-1], repr(each)[1:-1])
+        }
+        patterns = [
+            re.escape(form) if len(form) >= _SHORT_SECRET else rf"(?<!\w){re.escape(form)}(?!\w)"
+            for form in sorted(forms, key=len, reverse=True)
+        ]
+        hidden = re.sub("|".join(patterns), "[key]", text) if patterns else text
         return shorten(well_formed(hidden), 500)
 
 
-def _error_text(report: Any) -> str:
-    while isinstance(report, dict) and (
-        inner := report.get("error") or report.get("message") or report.get("detail")
-    ):
-        report = inner
-    return str(report)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
-    try:
-        if (milliseconds := float(headers.get("retry-after-ms", 0))) > 0:
-            return milliseconds / 1000
-        if re.fullmatch(r"\d+(\.\d+)?", value):
-            return float(value)
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return None
+@lru_cache(maxsize=256)
+def _joined(root: str, path: str) -> httpx.URL:
+    """Either may have a query."""
+    (root, _, first), (path, _, second) = root.partition("?"), path.partition("?")
+    query = "&".join(filter(None, (first, second)))
+    return httpx.URL(f"{root}{path}?{query}" if query else root + path)

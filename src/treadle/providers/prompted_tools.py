@@ -1,4 +1,4 @@
-"""Tool calls as JSON in the text, for models that have no native tool calls."""
+"""Tool calls and answers as JSON in the text, for models that must be asked in the prompt."""
 
 import json
 import re
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
-from treadle.core.errors import Fault, ProviderError
-from treadle.core.model import Message, ToolCall, ToolSchema
+from treadle.core.model import ANY_TOOL, Message, ModelRequest, ToolCall, ToolSchema
 
 UNNAMED = "unnamed"  # stands for the name of a call that has none
 
@@ -25,6 +25,29 @@ To use tools, reply in exactly this format, with no other text:
 If no tool is needed, answer in plain text."""
 
 _AFTER_RESULTS = "Use this to answer my question in plain text."
+_AFTER_RESULTS_AS_JSON = "Use this to answer my question, in JSON."
+_SCHEMA = "Give your final answer as one JSON object, with no other text, that meets this schema:"
+
+
+def with_tools_in_prompt(request: ModelRequest) -> ModelRequest:
+    """The same request, for a model that knows only text."""
+    settings, system = request.settings, system_with_tools(request.system, request.tools)
+    if settings.must_call and request.tools:
+        tool = "a tool" if settings.must_call == ANY_TOOL else f"the tool {settings.must_call}"
+        system = f"{system}\nYou must use {tool} now."
+    after = _AFTER_RESULTS_AS_JSON if settings.output_schema else _AFTER_RESULTS
+    return replace(
+        request,
+        settings=replace(settings, must_call=""),
+        system=system,
+        messages=plain_messages(request.messages, after),
+        tools=(),
+    )
+
+
+def system_with_schema(request: ModelRequest) -> str:
+    schema = request.settings.output_schema
+    return _paragraphs([request.system, f"{_SCHEMA}\n{_dump(schema)}" if schema else ""])
 
 
 def system_with_tools(system: str, tools: Sequence[ToolSchema]) -> str:
@@ -34,22 +57,25 @@ def system_with_tools(system: str, tools: Sequence[ToolSchema]) -> str:
     return _paragraphs([system, _INSTRUCTIONS.format(schemas=_dump(schemas))])
 
 
-def plain_messages(messages: Iterable[Message]) -> list[Message]:
-    """The conversation as text alone, with roles that alternate as chat templates demand."""
+def plain_messages(
+    messages: Iterable[Message], after_results: str = _AFTER_RESULTS
+) -> list[Message]:
+    """The conversation without calls, and with roles that alternate as chat templates demand."""
     spoken: list[Message] = []
-    messages = list(messages)
-    if any(message.images for message in messages):
-        raise ProviderError(Fault.BAD_REQUEST, "This model cannot see images")
-    for role, run in groupby(messages, key=lambda message: message.role):
+    for role, group in groupby(messages, key=lambda message: message.role):
+        run = list(group)
+        images = tuple(image for message in run for image in message.images)
         if role == "tool":
             results = (f"<tool_response>\n{result.text}\n</tool_response>" for result in run)
-            spoken.append(Message("user", "\n".join([*results, _AFTER_RESULTS])))
+            said = Message("user", "\n".join([*results, after_results]), images=images)
         else:
-            spoken.extend(Message(role, _text_with_calls(message)) for message in run)
-    return [
-        Message(role, _paragraphs(message.text for message in run))
-        for role, run in groupby(spoken, key=lambda message: message.role)
-    ]
+            said = Message(role, _paragraphs(map(_text_with_calls, run)), images=images)
+        if spoken and spoken[-1].role == said.role:
+            last = spoken.pop()
+            text = _paragraphs([last.text, said.text])
+            said = Message(said.role, text, images=last.images + images)
+        spoken.append(said)
+    return spoken
 
 
 class TextUntil:

@@ -32,6 +32,7 @@ class Model:
     window: int
     cost: Callable[[Usage], float | None]  # None if the price is unknown
     problem: str | None  # why calls will fail
+    account: Account | None = None
 
     @property
     def is_small(self) -> bool:
@@ -68,6 +69,7 @@ class Providers:
         name = entry.provider if entry else llm.provider or default
         model = llm.model or (entry.model if entry else server.model if name == default else "")
         provider: Provider
+        account = None
         if name == "local":
             model = model or local.DEFAULT_MODEL
             problem = self._local.problem(model)
@@ -107,7 +109,7 @@ class Providers:
             llm.tool_calls,
         )
         cost = listing.cost if listing else lambda _: None
-        return Model(provider, settings, llm.max_context_tokens or window, cost, problem)
+        return Model(provider, settings, llm.max_context_tokens or window, cost, problem, account)
 
     async def aclose(self) -> None:
         for provider in (self._local, *self._remote.values()):

@@ -9,7 +9,7 @@ from treadle.context.conversation import Conversation
 from treadle.core.entries import Reply
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
-from treadle.providers.chat_completions import request_body
+from treadle.providers.wires.chat import request_body
 from treadle.runtime.engine import Engine
 from treadle.runtime.inspection import View
 

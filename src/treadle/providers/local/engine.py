@@ -11,7 +11,7 @@ from treadle.providers.local.chat import ChatFormat
 from treadle.providers.local.checkpoint import Checkpoint
 from treadle.providers.local.reply import Reply
 from treadle.providers.local.source import Source
-from treadle.providers.prompted_tools import plain_messages, system_with_tools
+from treadle.providers.prompted_tools import system_with_schema, with_tools_in_prompt
 
 ENGINE_FOLDER = "ctranslate2"
 
@@ -44,10 +44,10 @@ class Engine:
         self, request: ModelRequest, show: Callable[[str], None], unwanted: Callable[[], bool]
     ) -> Finished:
         """Calls `show` with each piece of text, and stops early once `unwanted` says so."""
-        settings = request.settings
-        prompt = self._chat.encode(
-            system_with_tools(request.system, request.tools), plain_messages(request.messages)
-        )
+        settings, plain = request.settings, with_tools_in_prompt(request)
+        if any(message.images for message in plain.messages):
+            raise ProviderError(Fault.BAD_REQUEST, "This model cannot see images")
+        prompt = self._chat.encode(system_with_schema(plain), plain.messages)
         limit = min(settings.max_tokens or _DEFAULT_MAX_TOKENS, self._room_after(prompt))
         reply = Reply(settings.stop, parse_calls=bool(request.tools), show=show)
         decoder = self._chat.decoder()
