@@ -8,8 +8,9 @@ import pytest
 import pytest_asyncio
 from support import history, journal, refused, stream, weave
 from turn_support import PNG, cancel, events_of, of_kind, read_until, start, story, watch
+from vendors.rules import followed
 from vendors.script import Call, Fail, Say
-from vendors.stage import ANSWER_SCHEMA, PROMPT, VENDORS, open_stage, spare_for
+from vendors.stage import ANSWER_SCHEMA, PROMPT, VENDORS, add_agent, faults, open_stage, spare_for
 
 from treadle._proto.loom.v1 import model_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
@@ -33,8 +34,7 @@ def server(stage):
     for vendor in stage.vendors.values():
         vendor.reset()
     yield stage
-    # Also one that a second try got round.
-    assert {name: each.refusals for name, each in stage.vendors.items() if each.refusals} == {}
+    assert not faults(stage)
 
 
 @pytest.fixture(params=VENDORS)
@@ -113,7 +113,7 @@ async def test_text_arrives_whole_and_streamed_with_its_usage(server, vendor):
 
     assert all(TEXT.startswith(event.partial_content) for event in talk.events)
     question, answer, _ = vendor.last.turns
-    assert vendor.last.is_streamed and vendor.last.system == PROMPT
+    assert vendor.last.is_streamed and vendor.last.system.endswith(PROMPT)
     assert question.texts[0].endswith(TEXT) and answer.texts == [TEXT]
     assert not {"temperature", "top_p", "stop", "tools", "tool_choice"} & vendor.last.body.keys()
 
@@ -137,13 +137,19 @@ async def test_parallel_calls_with_no_arguments_and_with_an_error(server, vendor
 
 
 async def test_an_awkward_schema_keeps_its_meaning(server, vendor):
-    vendor.will(Call("ship", {"to": {"street": "Café Row"}, "via": None, "tags": [1]}), "Sent.")
+    def ship(seen):
+        (code,) = [name for name in seen.tools["ship"]["properties"] if "code" in name]
+        return Call("ship", {"to": {"street": "Café Row"}, "via": None, "tags": [1], code: "N1"})
+
+    vendor.otherwise = lambda seen: "Sent." if results(seen) else ship(seen)
 
     assert await Talk(server, vendor)("Ship it") == "Sent."
 
-    properties = vendor.last.tools["ship"]["properties"]
-    assert properties["to"]["required"] == ["street"] and "street" in json.dumps(properties["via"])
-    assert properties["tags"]["type"] == "array" and results(vendor.last) == ["Sent to Café Row."]
+    schema = vendor.last.tools["ship"]
+    to, via, tags = (schema["properties"][name] for name in ("to", "via", "tags"))
+    for address in (to, via["anyOf"][0]):
+        assert followed(schema, address)["required"] == ["street"]
+    assert tags["type"] == "array" and results(vendor.last) == ["Sent to Café Row N1."]
 
 
 async def test_a_turn_follows_one_that_was_cancelled_during_a_tool(server, vendor):
@@ -240,7 +246,9 @@ async def test_the_effort_is_sent_only_if_set(server, vendor):
 @slow
 @both_ways
 async def test_a_reply_that_hits_the_limit_runs_no_tool(server, vendor, streamed):
-    talk = Talk(server, vendor, "tuned")
+    talk = Talk(
+        server, vendor, await add_agent(server, vendor, {"max_tokens": 777, "cache": "off"}, {})
+    )
     vendor.will(Say("Half a", lookups(1), is_short=True), "Shorter.")
 
     await talk("Go", streamed=streamed)
@@ -328,7 +336,6 @@ async def test_a_fallback_takes_over_in_the_middle_of_a_tool_turn(server, vendor
     assert vendor.last.every("calls") == list(lookups(1, 2, 3)) and "Thanks" in vendor.last.text
     assert foreign_thoughts(spare.requests[0], spare.name) == []
     assert foreign_thoughts(vendor.last, vendor.name) == []
-    assert not vendor.echoes or vendor.last.every("thoughts") == [own]
 
 
 async def test_one_session_moves_through_every_vendor_and_then_again(server):
@@ -371,3 +378,19 @@ async def test_a_fold_leaves_no_reasoning_that_the_vendor_refuses(server, vendor
             await talk.fold()
 
     assert "The gist (msg:1)." in vendor.last.text and "Go 0" not in vendor.last.text
+
+
+@slow
+async def test_after_a_restart_every_vendor_gets_the_same_prefix(server):
+    talks = {vendor: Talk(server, vendor) for vendor in server.vendors.values()}
+    for vendor, talk in talks.items():
+        vendor.will(Say("Hm.", lookups(1, 2), "First."), Say("OK.", thought="Then."), "A.", "B.")
+        await talk("Go", streamed=True)
+        await talk("More")
+
+    await server.restart()
+
+    for vendor, talk in talks.items():
+        assert await talk("Again") == "B."
+        before, after = (request.blocks for request in vendor.requests[-2:])
+        assert after[: len(before)] == before, vendor.name

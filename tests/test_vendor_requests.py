@@ -14,7 +14,7 @@ from vendors.converse import REGION
 from vendors.script import Call, Say
 from vendors.sdk_clients import calls_read_by_sdk
 from vendors.sdk_types import problems
-from vendors.stage import VENDORS, open_stage
+from vendors.stage import ANSWER_SCHEMA, VENDORS, add_agent, faults, open_stage
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 SCHEMA = {"type": "object", "properties": {}}
@@ -128,7 +128,7 @@ async def http():
         ("openai-responses", "input.2", GONE, 400, "required following item"),
         ("openai-responses", "tools.0.parameters.properties.tags", {"type": "array"}, 400, "missing items"),
         ("openai-chat", "reasoning_effort", "low", 400, "Function tools with reasoning_effort"),
-        ("openai-chat", "max_tokens", 9, 400, "unknown field"),
+        ("openai-chat", "max_tokens", 9, 400, "Unsupported parameter"),
         ("openai-chat", "messages.1.tool_calls.0.id", "x" * 41, 400, "tool call id"),
         ("mistral", "stream_options", {}, 422, "extra_forbidden"),
         ("mistral", "messages.1.tool_calls.0.id", "call_1234", 400, "tool call id"),
@@ -207,9 +207,20 @@ async def test_bedrock_takes_the_signature_of_botocore_for_that_body_alone(http)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def server(tmp_path_factory):
+async def stage(tmp_path_factory):
     async with open_stage(tmp_path_factory.mktemp("vendors")) as server:
         yield server
+
+
+@pytest.fixture
+def server(stage):
+    for vendor in stage.vendors.values():
+        vendor.reset()
+    return stage
+
+
+def misfits(vendor):
+    return {found for seen in vendor.requests for found in problems(vendor, seen.body)}
 
 
 @pytest.mark.slow
@@ -218,9 +229,8 @@ async def test_our_requests_fit_the_types_of_the_sdk(server, name):
     vendor, other = server.vendors[name], "groq" if name == "gemini" else "gemini"
     calls = (Call("lookup", {"order": -1}), Call("ping"))
     tool_round = (Say("Looking.", calls, "Hm."), Say("Done.", thought="So."))
-    vendor.reset()
     server.vendors[other].will(*tool_round)
-    vendor.will(*tool_round * 3, "Careful.", "Brief.", '{"city": "Oslo"}')
+    vendor.will(*tool_round * 3, "Careful.", '{"city": "Oslo"}')
 
     # Another vendor's history, an image, its own history, a wrap-up, and each setting.
     await weave(server, "Go", agent_id=f"{other}-tools", session_id=name)
@@ -228,12 +238,42 @@ async def test_our_requests_fit_the_types_of_the_sdk(server, name):
     await events_of(server, turn.id)
     for max_rounds in (0, 1):
         await weave(server, "Go", session_id=name, max_rounds=max_rounds)
-    for kind in ("thinker", "tuned", "typed"):
+    for kind in ("thinker", "typed"):
         await weave(server, "Go", agent_id=f"{name}-{kind}")
 
-    assert vendor.refusals == [] and len(vendor.requests) == 9
-    assert {found for seen in vendor.requests for found in problems(vendor, seen.body)} == set()
+    assert not faults(server) and len(vendor.requests) == 8
+    assert not misfits(vendor)
     body = vendor.last.body
     turns = next(body[key] for key in ("messages", "input", "contents") if key in body)
     turns[-1]["colour"] = "red"
     assert "colour" in str(problems(vendor, body))
+
+
+SAMPLING = {"temperature": 0.3, "top_p": 0.9, "top_k": 40, "stop_sequences": ["END"]}
+SETTINGS = {
+    "sampling": (SAMPLING | {"max_tokens": 500, "cache": "1h"}, {}),
+    "hot": ({"temperature": 1.5}, None),
+    "sampling-and-effort": (SAMPLING | {"reasoning_effort": "max", "max_tokens": 2000}, None),
+    "no-effort": ({"reasoning_effort": "none"}, {}),
+    "forced": ({}, {"require_first": "ping"}),
+    "forced-and-effort": ({"reasoning_effort": "low"}, {"require_first": "any"}),
+    "schema-and-tools": ({"output_schema": ANSWER_SCHEMA}, {}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("name", VENDORS)
+async def test_no_setting_breaks_a_vendors_rules_or_types(server, name, setting):
+    vendor, (llm, tools) = server.vendors[name], SETTINGS[setting]
+    if setting == "forced-and-effort" and not vendor.reasons_with_tools:
+        pytest.skip("OpenAI offers this only on Responses")
+    vendor.will(*[THINKING_CALL] * (tools is not None), '{"city": "Oslo"}')
+    kind = await add_agent(server, vendor, llm, tools)
+
+    turn = await start(server, "Go", agent=f"{name}-{kind}")
+    ended = (await events_of(server, turn.id))[-1].ended
+
+    assert not faults(server)
+    assert ended.answer == '{"city": "Oslo"}', ended.error
+    assert not misfits(vendor)

@@ -13,6 +13,10 @@ from vendors.rules import UnknownField, demand, fields, filled, matching, one_of
 from vendors.script import Call, Result
 from vendors.server import Vendor, letters, sse
 
+_NO_MAX_TOKENS = (
+    "Unsupported parameter: 'max_tokens' is not supported with this model. "
+    "Use 'max_completion_tokens' instead."
+)
 _OPTIONAL = (
     "stream tools tool_choice parallel_tool_calls temperature top_p stop response_format "
     "reasoning_effort"
@@ -39,6 +43,7 @@ class Chat(Vendor):
 
     def read(self, seen, http):
         body, dialect = seen.body, self.dialect
+        demand(not (dialect.is_openai and "max_tokens" in body), _NO_MAX_TOKENS)
         fields(body, "model messages", f"{_OPTIONAL} {dialect.body}")
         demand(body["model"] == self.model, "wrong model", 404)
         for tool in some(body["tools"], "tools") if "tools" in body else ():
@@ -79,7 +84,8 @@ class Chat(Vendor):
             one_of(seen.effort, self.dialect.efforts, "reasoning_effort")
         if self.dialect.is_openai and seen.effort not in (None, "none"):
             demand(not seen.tools, "Function tools with reasoning_effort are not supported")
-            demand(body.get("temperature", 1) == 1 and "top_p" not in body, "no sampling")
+            demand(body.get("temperature", 1) == 1, "Unsupported value: 'temperature'")
+            demand("top_p" not in body, "Unsupported parameter: 'top_p'")
         shape = fields(body.get("response_format", {"type": "text"}), "type", "json_schema")
         match one_of(shape["type"], self.dialect.formats, "response_format"):
             case "json_object":
@@ -99,15 +105,19 @@ class Chat(Vendor):
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
         demand(parts or message.get("tool_calls"), "a message is blank")
         turn = None if role == "system" else seen.turn(role, merge=role == "tool")
-        seen.add({key: value for key, value in message.items() if key != "content"})
-        texts = []
+        # As many blocks as Claude would be sent, since a cache marker looks back by their number.
+        head, texts = {key: message[key] for key in message.keys() - {"content", "tool_calls"}}, []
+        if len(head) > 1 and role == "assistant":
+            seen.add(sorted(head.items()))
         for part in parts:
             bare = {key: value for key, value in part.items() if key != "cache_control"}
-            seen.add(bare)
+            seen.add([role, head.get("tool_call_id"), bare])
             texts += self._read_part(turn, role, bare if self.caching == "marked" else part)
             if marker := part.get("cache_control"):
                 lifetimes.append(fields(marker, "type", "ttl").get("ttl", "5m"))
                 seen.mark()
+        for call in message.get("tool_calls", ()):
+            seen.add(call)
         if role == "system":
             seen.system = "".join(texts)
         elif role == "tool":

@@ -53,7 +53,8 @@ class Responses(Vendor):
         reasoning = fields(body.get("reasoning", {}), "", "effort summary")
         seen.effort, seen.shows_thoughts = reasoning.get("effort"), "summary" in reasoning
         if one_of(seen.effort or "medium", EFFORTS, "reasoning.effort") != "none":
-            demand(body.get("temperature", 1) == 1 and "top_p" not in body, "no sampling")
+            demand(body.get("temperature", 1) == 1, "Unsupported parameter: 'temperature'")
+            demand("top_p" not in body, "Unsupported parameter: 'top_p'")
         if shape := fields(body.get("text", {}), "", "format verbosity").get("format"):
             fields(shape, "type name schema", "strict description")
             seen.schema = rules.openai_schema(shape["schema"], shape.get("strict"))

@@ -16,7 +16,8 @@ class Refusal(Exception):
 
 
 class UnknownField(Refusal):
-    pass
+    def __init__(self, name):
+        super().__init__(f"Unrecognized request argument, an unknown field: {name}")
 
 
 def demand(holds, message, status=400):
@@ -28,7 +29,7 @@ def fields(value, required, optional=""):
     """The names are separated by spaces."""
     demand(isinstance(value, dict), f"expected an object with {required or optional}")
     if unknown := value.keys() - {*required.split(), *optional.split()}:
-        raise UnknownField(f"unknown field {sorted(unknown)} beside {required or optional}")
+        raise UnknownField(min(unknown))
     for name in required.split():
         demand(name in value, f"missing field {name}")
     return value
@@ -88,15 +89,21 @@ def subschemas(schema):
 def object_schema(schema, *, not_at_root="oneOf anyOf allOf", keys=r"(?s).*"):
     demand(schema.get("type") == "object", "a schema's root must be of type object")
     demand(not schema.keys() & set(not_at_root.split()), f"no {not_at_root} at a schema's root")
+    for key in schema.get("properties", ()):
+        matching(keys, key, "property")
     for each in subschemas(schema):
-        for key in each.get("properties", ()):
-            matching(keys, key, "property")
-        if "$ref" in each:
-            target = schema
-            for step in each["$ref"].split("/")[1:]:
-                demand(step in target, f"{each['$ref']} refers to nothing")
-                target = target[step]
+        followed(schema, each)
     return schema
+
+
+def followed(root, schema):
+    """What `schema` refers to, or itself."""
+    if "$ref" not in schema:
+        return schema
+    for step in schema["$ref"].split("/")[1:]:
+        demand(step in root, f"{schema['$ref']} refers to nothing")
+        root = root[step]
+    return root
 
 
 def closed_schema(schema):

@@ -20,24 +20,17 @@ from vendors.gemini import Gemini
 from vendors.messages import Messages
 from vendors.responses import Responses
 
-# What a compatible server documents beyond OpenAI's types, as it has no SDK of its own.
+# Fields that a vendor takes beyond those types. Compatible servers are held to OpenAI's.
 _EXTENSIONS = {
+    # The SDK has dropped these, which the models before Opus 4.7 still take.
+    "anthropic": {"temperature", "top_p", "top_k"},
     "deepseek": {"reasoning_content", "thinking"},
-    "openrouter": {"reasoning", "reasoning_details", "cache_control"},
-    "litellm": {"reasoning_content"},
-    "vllm": {"reasoning", "reasoning_content"},
-    "llamacpp": {"reasoning_content"},
+    "openrouter": {"top_k", "reasoning", "reasoning_details", "cache_control"},
+    "litellm": {"top_k", "reasoning_content"},
+    "vllm": {"top_k", "reasoning", "reasoning_content"},
+    "llamacpp": {"top_k", "reasoning_content"},
     # Ollama's Go server reads these, and its Python client does not know them yet.
-    "ollama": {
-        "truncate",
-        "shift",
-        "id",
-        "index",
-        "tool_call_id",
-        "anyOf",
-        "properties",
-        "required",
-    },
+    "ollama": {"truncate", "shift", "id", "index", "tool_call_id"},
 }
 
 
@@ -90,12 +83,19 @@ def _gemini_request():
 
 @cache
 def _ollama_request():
-    from ollama._types import ChatRequest, Message, Options
+    from ollama._types import ChatRequest, Message, Options, Tool
 
     class Turn(Message):
         images: list[bytes] | None = None
 
+    class Function(Tool.Function):
+        parameters: dict[str, Any]  # the server skips the keywords that it does not know
+
+    class Offer(Tool):
+        function: Function
+
     class Request(ChatRequest):  # without its alternatives that take any mapping
+        tools: list[Offer] | None = None
         messages: list[Turn]
         options: Options | None = None
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from uuid import uuid4
 
 import yaml
 from support import agent_file
@@ -14,6 +15,7 @@ from vendors.gemini import Gemini
 from vendors.messages import Messages
 from vendors.ollama import Ollama
 from vendors.responses import Responses
+from vendors.rules import UnknownField
 
 # Claude 5.5 thinks adaptively and binds its thinking to the prefix. Claude 4.5 takes a budget.
 VENDORS = {
@@ -45,6 +47,7 @@ ANSWER_SCHEMA = {
 }
 _TOOLS = '''
 import asyncio
+from typing import Annotated
 
 import pydantic
 import treadle
@@ -52,6 +55,7 @@ import treadle
 class Address(pydantic.BaseModel):
     street: str
     floor: int | None = None
+    forward: "Address | None" = None
 
 @treadle.tool
 def lookup(order: int) -> str:
@@ -65,9 +69,15 @@ def ping() -> str:
     return ""
 
 @treadle.tool
-def ship(to: Address, via: Address | None = None, tags: list = [], extra: dict = {}) -> str:
+def ship(
+    to: Address,
+    via: Address | None = None,
+    tags: list = [],
+    extra: dict = {},
+    code: Annotated[str, pydantic.Field(alias="$post-code")] = "",
+) -> str:
     """Send a parcel."""
-    return f"Sent to {to.street}."
+    return f"Sent to {to.street} {code}."
 
 @treadle.tool
 async def hang() -> str:
@@ -90,7 +100,6 @@ def _agents(vendor, spare):
         "tools": ({}, tools),
         "thinker": (effort, tools if vendor.reasons_with_tools else {}),
         "typed": ({"output_schema": ANSWER_SCHEMA}, {}),
-        "tuned": ({"max_tokens": 777, "cache": "off"}, {}),
         "spared": ({"fallback": [spare]}, tools),
     }.items()
 
@@ -99,6 +108,30 @@ def spare_for(name):
     """Each vendor falls back on the next, so that each is taken over from and takes over."""
     names = list(VENDORS)
     return names[(names.index(name) + 1) % len(names)]
+
+
+async def add_agent(server, vendor, llm, tools=None):
+    """For slow tests, as it waits for a reload. With `tools`, it has the shop's too."""
+    kind = uuid4().hex
+    rest = {} if tools is None else {"tools": {"custom": _CUSTOM, **tools}}
+    name, llm = f"{vendor.name}-{kind}", {"provider": vendor.name} | llm
+    await server.save("agents/added.yaml", agent_file(name, PROMPT, llm=llm, **rest))
+    return kind
+
+
+def faults(server):
+    """All that a vendor refused, also if a second try got round it.
+
+    At an address that is not OpenAI's, `provider: openai` cannot know who answers. It starts with
+    what compatible servers take, and learns which settings to leave out or rename.
+    """
+    lessons = ("Unsupported ", str(UnknownField("top_k")))
+    return [
+        (name, said)
+        for name, vendor in server.vendors.items()
+        for said in vendor.refusals
+        if not (name == "openai-chat" and said.startswith(lessons))
+    ]
 
 
 @asynccontextmanager
