@@ -188,9 +188,13 @@ async def test_an_image_is_shown_or_said_to_be_missing(server, vendor):
 
 
 @both_ways
-@pytest.mark.parametrize("kind", ["tools", pytest.param("thinker", marks=slow)])
-async def test_reasoning_is_kept_and_echoed_but_is_no_answer(server, vendor, kind, streamed):
-    talk = Talk(server, vendor, kind if vendor.reasons_with_tools else "tools")
+@pytest.mark.parametrize("effort", [None, pytest.param("high", marks=slow)])
+async def test_reasoning_is_kept_and_echoed_but_is_no_answer(server, vendor, effort, streamed):
+    talk = Talk(server, vendor)
+    if effort and vendor.reasons_with_tools:
+        talk = Talk(
+            server, vendor, await add_agent(server, vendor, {"reasoning_effort": effort}, {})
+        )
     thoughts = ["Ponder the first.", "Ponder the second.", "Ponder the end."]
     vendor.will(Say("Looking.", lookups(1, 2), thoughts[0]), Say("", lookups(3), thoughts[1]))
     vendor.will(Say("All shipped.", thought=thoughts[2]), "Bye.")
@@ -200,7 +204,7 @@ async def test_reasoning_is_kept_and_echoed_but_is_no_answer(server, vendor, kin
     assert await talk("Thanks") == "Bye."
 
     kept = [entry.get("reasoning", "").strip() for entry in await talk.entries("reply")][:3]
-    is_shown = vendor.reasons_with_tools and (kind == "thinker" or vendor.last.shows_thoughts)
+    is_shown = vendor.reasons_with_tools and (effort or vendor.last.shows_thoughts)
     assert kept == (thoughts if is_shown else [""] * 3)
     assert "Ponder" not in str(await history(server, talk.session)) + vendor.last.text
     assert not vendor.echoes or vendor.requests[2].every("thoughts") == thoughts[:2]
@@ -222,10 +226,12 @@ async def test_each_request_reads_the_one_before_from_the_cache(server, vendor):
         assert (second.usage.read, third.usage.read) == (first.usage.input, second.usage.input)
 
 
+@slow
 async def test_an_output_schema_reaches_the_model(server, vendor):
     vendor.will('{"city": "Oslo"}')
+    kind = await add_agent(server, vendor, {"output_schema": ANSWER_SCHEMA})
 
-    assert json.loads(await Talk(server, vendor, "typed")("Where?")) == {"city": "Oslo"}
+    assert json.loads(await Talk(server, vendor, kind)("Where?")) == {"city": "Oslo"}
 
     if vendor.has_schemas:
         assert vendor.last.schema["properties"].keys() == ANSWER_SCHEMA["properties"].keys()
@@ -233,11 +239,12 @@ async def test_an_output_schema_reaches_the_model(server, vendor):
         assert '"city"' in vendor.last.text
 
 
+@slow
 async def test_the_effort_is_sent_only_if_set(server, vendor):
     vendor.will("Quick.", "Careful.")
 
     await Talk(server, vendor, "plain")("Go")
-    await Talk(server, vendor, "thinker")("Go")
+    await Talk(server, vendor, await add_agent(server, vendor, {"reasoning_effort": "high"}))("Go")
 
     unset, high = (request.effort for request in vendor.requests)
     assert unset is None and (high in ("high", True) or high >= 1024)
@@ -322,8 +329,10 @@ def foreign_thoughts(seen, name):
     return [other for other in VENDORS if other != name and f"by {other}." in sent]
 
 
+@slow
 async def test_a_fallback_takes_over_in_the_middle_of_a_tool_turn(server, vendor):
-    talk, spare = Talk(server, vendor, "spared"), server.vendors[spare_for(vendor.name)]
+    spare = server.vendors[spare_for(vendor.name)]
+    talk = Talk(server, vendor, await add_agent(server, vendor, {"fallback": [spare.name]}, {}))
     own = f"Thought by {vendor.name}."
     vendor.will(Say(calls=lookups(1, 2), thought=own), *[Fail("passing")] * TRIES)
     spare.will(Say(calls=lookups(3), thought=f"Thought by {spare.name}."))

@@ -232,13 +232,14 @@ async def test_our_requests_fit_the_types_of_the_sdk(server, name):
     server.vendors[other].will(*tool_round)
     vendor.will(*tool_round * 3, "Careful.", '{"city": "Oslo"}')
 
-    # Another vendor's history, an image, its own history, a wrap-up, and each setting.
+    # Another vendor's history, an image, its own history, a wrap-up, an effort and a schema.
     await weave(server, "Go", agent_id=f"{other}-tools", session_id=name)
     turn = await start(server, "Look", agent=f"{name}-tools", session_id=name, images=[PNG])
     await events_of(server, turn.id)
     for max_rounds in (0, 1):
         await weave(server, "Go", session_id=name, max_rounds=max_rounds)
-    for kind in ("thinker", "typed"):
+    for llm in ({"reasoning_effort": "high"}, {"output_schema": ANSWER_SCHEMA}):
+        kind = await add_agent(server, vendor, llm)
         await weave(server, "Go", agent_id=f"{name}-{kind}")
 
     assert not faults(server) and len(vendor.requests) == 8

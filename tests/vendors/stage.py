@@ -1,4 +1,4 @@
-"""Every vendor, and one real Treadle server with a pool entry and some agents for each."""
+"""Every vendor, and one real Treadle server with a pool entry and two agents for each."""
 
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -92,18 +92,6 @@ _ACCOUNTS = tuple(
 )
 
 
-def _agents(vendor, spare):
-    tools = {"tools": {"custom": _CUSTOM}}
-    effort = {"reasoning_effort": "high"}
-    return {
-        "plain": ({}, {}),
-        "tools": ({}, tools),
-        "thinker": (effort, tools if vendor.reasons_with_tools else {}),
-        "typed": ({"output_schema": ANSWER_SCHEMA}, {}),
-        "spared": ({"fallback": [spare]}, tools),
-    }.items()
-
-
 def spare_for(name):
     """Each vendor falls back on the next, so that each is taken over from and takes over."""
     names = list(VENDORS)
@@ -136,7 +124,7 @@ def faults(server):
 
 @asynccontextmanager
 async def open_stage(folder):
-    """Yields the server. Its vendors are in `server.vendors`, and agents are named NAME-KIND."""
+    """Yields the server, with its vendors in `server.vendors`. Agents are NAME-plain and -tools."""
     async with AsyncExitStack() as stack:
         server = Server(folder / "project", scratch=folder)
         server.env = {k: v for k, v in server.env.items() if not k.startswith(_ACCOUNTS)}
@@ -148,8 +136,8 @@ async def open_stage(folder):
             vendor.name = name
             retries = {"retry_backoff_ms": 1, "breaker_failures": 1000}
             pool.append({"name": name, **vendor.entry, "rate_limit": retries})
-            for kind, (llm, rest) in _agents(vendor, spare_for(name)):
-                agent = agent_file(f"{name}-{kind}", PROMPT, llm={"provider": name} | llm, **rest)
+            for kind, rest in (("plain", {}), ("tools", {"tools": {"custom": _CUSTOM}})):
+                agent = agent_file(f"{name}-{kind}", PROMPT, llm={"provider": name}, **rest)
                 server.write(f"agents/{name}-{kind}.yaml", agent)
         settings = {
             "providers": pool,
