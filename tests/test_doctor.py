@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -10,7 +11,10 @@ from cli_support import Treadle
 from import_support import files_in
 from mcp_support import server_file
 from support import agent_file, one_agent, weave
+from wire_support import account_of
 
+from treadle.core.model import ModelSettings
+from treadle.doctor.models import Use, check_models
 from treadle.doctor.storage import check_storage
 from treadle.spec.settings import load_settings
 from treadle.store.keys import DatabaseKey
@@ -24,9 +28,12 @@ API_KEY, DB_KEY = "sk-never-to-be-printed", "ab" * 32
 async def provider():
     async def answer(request):
         provider.asked.append(f"{request.method} {request.path}")
+        if request.headers.get("x-goog-api-key", API_KEY) != API_KEY:
+            return web.json_response({"error": {"message": "API key not valid."}}, status=400)
         if request.headers.get("authorization", f"Bearer {API_KEY}") != f"Bearer {API_KEY}":
             return web.json_response({"error": request.headers["authorization"]}, status=401)
-        return web.json_response({"data": [{"id": "small"}], "models": [{"name": "small:latest"}]})
+        name = "small:latest" if request.path == "/api/tags" else "models/small"
+        return web.json_response({"data": [{"id": "small"}], "models": [{"name": name}]})
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", answer)
@@ -89,6 +96,27 @@ async def test_each_fault_has_its_fix_and_no_secret_is_printed(tmp_path, provide
     for phrase in ("`chmod 600 db.key`", "`ollama pull big`"):
         assert phrase in told(findings, "warning")
     assert "never-to-be" not in result.out + result.err and DB_KEY not in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("vendor", "key", "asked", "phrase"),
+    [
+        ("anthropic", API_KEY, ["GET /v1/models"], "answers, and lists it"),
+        ("gemini", API_KEY, ["GET /v1/models"], "answers, and lists it"),
+        ("gemini", "wrong", ["GET /v1/models"], "refuses the key (HTTP 400)"),
+        ("ollama", API_KEY, ["GET /api/tags"], "answers, and lists it"),
+        ("azure-openai", API_KEY, ["GET /v1/models"], "answers."),
+        ("bedrock", API_KEY, [], "no free call"),
+    ],
+)
+async def test_each_vendor_is_asked_only_what_is_free(provider, vendor, key, asked, phrase):
+    account = account_of(vendor, base_url=provider.url, api_key=key)
+    settings = ModelSettings(vendor, "small")
+    model = SimpleNamespace(account=account, settings=settings, problem=None, label=vendor)
+
+    (finding,) = await check_models([Use(model, ["support"])])
+
+    assert provider.asked == asked and phrase in finding.message
 
 
 @pytest.mark.slow

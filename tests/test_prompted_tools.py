@@ -5,13 +5,15 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from treadle.core.model import Message, ToolCall, ToolSchema
+from treadle.core.model import Message, ModelRequest, ModelSettings, ToolCall, ToolSchema
 from treadle.providers.prompted_tools import (
     UNNAMED,
     ReplyParser,
     TextUntil,
     plain_messages,
+    system_with_schema,
     system_with_tools,
+    with_tools_in_prompt,
 )
 
 PARIS = '{"name": "weather", "arguments": {"city":  "Paris"}}'
@@ -136,3 +138,14 @@ def test_text_ends_where_the_marker_starts(text: str, marker: str, cuts: list[in
     assert until.found == (marker in text)
     assert passed + until.held == text
     assert not until.found or passed == text.partition(marker)[0]
+
+
+def test_a_demanded_call_and_a_schema_are_asked_for_in_words() -> None:
+    settings = ModelSettings("local", "m", must_call="clock", output_schema={"title": "Time"})
+    history = [Message("assistant", "", (PARIS_CALL,)), Message("tool", "Foggy")]
+
+    plain = with_tools_in_prompt(ModelRequest(settings, "", history, [ToolSchema("clock", "", {})]))
+
+    assert "use the tool clock now" in plain.system and not plain.tools
+    assert system_with_schema(plain).endswith('{"title": "Time"}')
+    assert plain.messages[-1].text.endswith("in JSON.")

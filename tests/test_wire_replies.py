@@ -191,7 +191,11 @@ def test_inline_reasoning_is_taken_out(text, answer, reasoning):
 
 
 @settings(max_examples=200)
-@given(st.lists(st.sampled_from("<think>|</think>|<thinking>|</thinking>|<|/|think|>| |\n|a|```".split("|"))))  # fmt: skip
+@given(
+    st.lists(
+        st.sampled_from("<think>|</think>|<thinking>|</thinking>|<|/|think|>| |\n|a|```".split("|"))
+    )
+)
 def test_how_inline_reasoning_is_split_makes_no_difference(pieces):
     text = "".join(pieces)
     assert separated(text) == separated(*pieces) == separated(*text)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from treadle.core.errors import Fault, ProviderError
+from treadle.core.model import ModelSettings
+from treadle.providers.concessions import Concessions
 from treadle.providers.addresses import api_root
 from treadle.providers.aws import AwsLogin, AwsSigner
 from treadle.providers.http import Endpoint
@@ -45,6 +47,10 @@ class Account:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # the key's too
     aws: AwsLogin | None = None
 
+    def unsent(self, settings: ModelSettings) -> list[str]:
+        """The settings that are set, and left out because this model is known to refuse them."""
+        return Concessions(self.wire).unsent(settings)
+
 
 class _Found(NamedTuple):
     name: str = ""
@@ -73,7 +79,7 @@ class Accounts:
         return ""
 
     def default_model(self, vendor: Vendor, entry: AccountSpec | None) -> str:
-        """None for a vendor whose models only the operator can know."""
+        """Empty for a vendor whose models only the operator can know."""
         return _find(self._sources(vendor, entry), vendor.models).value or vendor.default_model
 
     def account(self, vendor: Vendor, entry: AccountSpec | None) -> Account:

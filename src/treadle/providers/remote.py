@@ -68,7 +68,10 @@ class Remote:
                 else:
                     raise
         if made or unsent:
-            self._learn(known, concessions, request, unsent, refused)
+            _report(known, concessions, request, unsent, refused)
+        if made:
+            known.concessions = concessions
+            history.never_echo(refused)
         known.ends_with_lone_tag = answer.found_lone_tag
         if wire.argument_names and sent.tools:
             calls = (with_own_names(call, sent.tools, wire.argument_names) for call in reply.calls)
@@ -90,26 +93,20 @@ class Remote:
             known = self._models[model] = _Known(Concessions(self.wire))
         return known
 
-    def _learn(
-        self,
-        known: _Known,
-        concessions: Concessions,
-        request: ModelRequest,
-        unsent: list[str],
-        refused: list[Message],
-    ) -> None:
-        model = f"{request.settings.provider}/{request.settings.model}"
-        if concessions.tools_in_prompt and not known.concessions.tools_in_prompt:
-            log.info("the model takes no tools, so they go in its prompt", model=model)
-        if news := sorted(set(unsent) - known.warned):
-            log.warning(
-                "the model refuses these settings, so they are left out", model=model, settings=news
-            )
-            known.warned.update(news)
-        if refused:
-            log.warning("the model refused its earlier reasoning, so it is left out", model=model)
-            history.never_echo(refused)
-        known.concessions = concessions
+
+def _report(
+    known: _Known, now: Concessions, request: ModelRequest, unsent: list[str], refused: list[Message]
+) -> None:
+    model = f"{request.settings.provider}/{request.settings.model}"
+    if now.tools_in_prompt and not known.concessions.tools_in_prompt:
+        log.info("the model takes no tools, so they go in its prompt", model=model)
+    if now.schema_in_prompt and not known.concessions.schema_in_prompt:
+        log.info("the model refuses the output schema, so it goes in its prompt", model=model)
+    if news := sorted(set(unsent) - known.warned):
+        log.warning("the model refuses these settings, so they are left out", model=model, keys=news)
+        known.warned.update(news)
+    if refused:
+        log.warning("the model refused its earlier reasoning, so it is left out", model=model)
 
 
 def _may_be_about_reasoning(error: ProviderError) -> bool:

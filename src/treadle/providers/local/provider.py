@@ -6,8 +6,9 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from treadle.core.errors import ProviderError
-from treadle.core.model import ModelEvent, ModelRequest
+from treadle.core.model import Delta, Finished, ModelEvent, ModelRequest
 from treadle.core.tasks import in_daemon_thread
+from treadle.providers.answer import Answer
 from treadle.providers.local.checkpoint import Checkpoint, Config
 from treadle.providers.local.extra import require_extra
 from treadle.providers.local.preparation import Preparations
@@ -64,9 +65,16 @@ class LocalProvider:
             async with aclosing(self._preparations.follow(source)) as reports:
                 async for report in reports:
                     yield report
+        answer = Answer(parse_calls=False, expect_lone_tag=False)
         async with aclosing(self._worker.run(source, request)) as events:
             async for event in events:
-                yield event
+                due = answer.feed(event.text) if isinstance(event, Delta) else []
+                if isinstance(event, Finished):
+                    due, event = answer.finish(event)
+                for each in due:
+                    yield each
+                if not isinstance(event, Delta):
+                    yield event
 
     def _look_up(self, model: str) -> tuple[Source, bool]:
         require_extra()
