@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import ModelSettings
-from treadle.providers.concessions import Concessions
 from treadle.providers.addresses import api_root
 from treadle.providers.aws import AwsLogin, AwsSigner
+from treadle.providers.concessions import Concessions
 from treadle.providers.http import Endpoint
 from treadle.providers.remote import Remote
 from treadle.providers.variables import VARIABLE_PREFIXES

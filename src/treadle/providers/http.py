@@ -59,7 +59,9 @@ class Endpoint:
         self.url, self.signer = httpx.URL(url), signer
         self.label = f'provider "{provider}" at {self.url.scheme}://{self.url.netloc.decode()}'
         self._root, self._secrets = url, tuple(secrets)
-        self._headers = {"content-type": "application/json", "user-agent": "treadle", **headers}
+        self._headers = httpx.Headers(
+            {"content-type": "application/json", "user-agent": "treadle", **headers}
+        )
         self._extensions = {"timeout": {"connect": _CONNECT_SECONDS, "read": silence_seconds}}
         proxies = urllib.request.getproxies()
         local = self.url.host in ("localhost", "127.0.0.1", "::1")
@@ -91,10 +93,13 @@ class Endpoint:
     ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
         url, headers = _joined(self._root, path), self._headers
         if self.signer:
-            headers = {**headers, **await self.signer.sign(method, str(url), body)}
+            headers = headers.copy()
+            headers.update(await self.signer.sign(method, str(url), body))
+        # Given `content`, httpx would spend a third of our time on headers that aiohttp adds too.
         request = httpx.Request(
-            method, url, headers=headers, content=body, extensions=self._extensions
+            method, url, headers=headers, stream=httpx.ByteStream(body), extensions=self._extensions
         )
+        request.read()
         try:
             async with asyncio.timeout(seconds):
                 response = await self._transport.handle_async_request(request)

@@ -95,7 +95,11 @@ class Remote:
 
 
 def _report(
-    known: _Known, now: Concessions, request: ModelRequest, unsent: list[str], refused: list[Message]
+    known: _Known,
+    now: Concessions,
+    request: ModelRequest,
+    unsent: list[str],
+    refused: list[Message],
 ) -> None:
     model = f"{request.settings.provider}/{request.settings.model}"
     if now.tools_in_prompt and not known.concessions.tools_in_prompt:
@@ -103,7 +107,9 @@ def _report(
     if now.schema_in_prompt and not known.concessions.schema_in_prompt:
         log.info("the model refuses the output schema, so it goes in its prompt", model=model)
     if news := sorted(set(unsent) - known.warned):
-        log.warning("the model refuses these settings, so they are left out", model=model, keys=news)
+        log.warning(
+            "the model refuses these settings, so they are left out", model=model, keys=news
+        )
         known.warned.update(news)
     if refused:
         log.warning("the model refused its earlier reasoning, so it is left out", model=model)

@@ -42,15 +42,20 @@ class ChatReader(Reader):
             raise self.endpoint.error(200, event)
 
     def opaque(self) -> Json | None:
+        if not (self._signed or self._of_calls or self._thinking is not None):
+            return None
         calls = [self._of_calls.get(id(call), {}) for call in self.calls if self._of_calls]
         kept = {"fields": self._signed or None, "calls": calls or None, "thinking": self._thinking}
-        return {NAME: kept} if (kept := present(kept)) else None
+        return {NAME: present(kept)}
 
     def _take_choice(self, choice: Any) -> None:
-        reason, is_whole = choice.get("finish_reason"), not choice.get("delta")
+        reason, delta = choice.get("finish_reason"), choice.get("delta")
+        if delta and not reason and len(delta) == 1 and type(delta.get("content")) is str:
+            self.text.append(delta["content"])  # as in nearly every event
+            return
         if reason in _FAILURES:
             raise self.endpoint.error(200, choice.get("error") or "the model stopped with an error")
-        part = choice.get("delta") or choice.get("message") or {}
+        part, is_whole = delta or choice.get("message") or {}, not delta
         if content := part.get("content") or part.get("refusal"):
             self._take_content(content, self.text)
         if thought := part.get("reasoning_content") or part.get("reasoning"):
