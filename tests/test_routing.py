@@ -505,12 +505,28 @@ def test_a_model_inherits_only_what_was_meant_for_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("environ", "label", "is_usable"),
+    [
+        ({}, "local/HuggingFaceTB/SmolLM2-360M-Instruct", None),
+        ({"OLLAMA_HOST": "box", "OPENAI_API_KEY": "k"}, "openai/gpt-5.4-mini", True),
+        ({"OLLAMA_HOST": "box"}, "ollama/llama3.1:8b", True),
+        ({"OLLAMA_HOST": "box", "TREADLE_LLM_MODEL": "m"}, "ollama/m", True),
+        ({"TREADLE_LLM_PROVIDER": "vllm", "VLLM_BASE_URL": "http://box/v1"}, "vllm/", False),
+    ],
+)
+def test_the_default_model_follows_the_environment(tmp_path, environ, label, is_usable):
+    model = providers_of(tmp_path, "", **environ).check()
+    assert model.label == label and is_usable in (None, not model.problem)
+
+
+@pytest.mark.parametrize(
     ("text", "phrase"),
     [
         ("providers: [{name: a}, {name: A}]", 'two entries of the pool are named "a"'),
         ("providers: [{name: fast}]\nactive_provider: fats", 'Did you mean "fast"'),
         ("providers: [{name: a, provider: opnai}]", 'providers "a": unknown provider "opnai"'),
         ("llm: {fallback: [nobody/x]}", 'llm.fallback 1: unknown provider "nobody"'),
+        ("llm: {api_key: k}", 'needs "llm.provider"'),
         ("llm: {output_schema: {type: array}}", "type: object"),
     ],
 )

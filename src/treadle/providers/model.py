@@ -37,6 +37,19 @@ class Model:
     def label(self) -> str:
         return f"{self.settings.provider}/{self.settings.model}"
 
+    def cautions(self) -> list[str]:
+        """What works, but maybe not as its file expects."""
+        if self.account is None:
+            return []
+        unsent = self.account.unsent(self.settings)
+        found = [f"{self.label} takes no {name}, so it is not sent." for name in unsent]
+        if (aws := self.account.aws) and not (aws.profile or aws.key_id):
+            found.append(
+                'the provider "bedrock" has no key, and will look for this machine\'s own AWS '
+                "credentials. Or set AWS_BEARER_TOKEN_BEDROCK, AWS_ACCESS_KEY_ID or AWS_PROFILE."
+            )
+        return found
+
     def cost(self, usage: Usage) -> float | None:
         return self.price(usage) if self.price else None
 

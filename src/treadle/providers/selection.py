@@ -155,6 +155,9 @@ class Providers:
         except ProviderError as error:
             terms = _listed(vendor.catalogue_id, model, spec)
             return _Source(Unusable(error.message), vendor.name, model, *terms)
+        if not model:
+            problem = f'the provider "{vendor.name}" has no default model. Set `model` beside it.'
+            return _Source(Unusable(problem), vendor.name, model, DEFAULT_WINDOW, None)
         seconds = spec.timeout_seconds
         provider = self._connection((account, seconds), lambda: connect(account, seconds))
         # On the operator's own machine, the window is what its memory allows.

@@ -24,7 +24,7 @@ async def look(
     )
 
     async def ask(each: Agent) -> Answer:
-        settings = replace(each.bare_frame.settings, output_schema=None, stop=())
+        settings = replace(each.bare_frame.settings, output_schema=None, stop=(), cache="off")
         request = ModelRequest(
             settings, _INSTRUCTIONS, messages, watched=False, window=each.model.window
         )

@@ -129,6 +129,10 @@ def load_server_spec(
     if spec.storage.backend != "sqlite":
         place = locate(tree, ("storage", "backend"))[1]
         report.error(place, "this version has no PostgreSQL store. Use the default, SQLite.")
+    for key in ("base_url", "api_key", "headers", "api"):
+        if getattr(spec.llm, key) and not spec.llm.provider:
+            message = f'"llm.{key}" needs "llm.provider", to say whose it is.'
+            report.error(locate(tree, ("llm", key))[1], message)
     _check_pool(spec, tree, report)
     report.raise_errors()
     return spec
