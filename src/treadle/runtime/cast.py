@@ -77,6 +77,8 @@ class Cast:
                 raise rejected(definition.place(key, *path), str(error)) from None
             for index, model in enumerate(chains[role]):
                 path = ("fallback", index - 1) if index else ("provider",)
+                for caution in model.cautions():
+                    report.warn(definition.place(key, *path), caution)
                 if model.problem:
                     report.warn(definition.place(key, *path), model.problem)
                 elif model.is_human and role != "agent" and llm.provider:
@@ -120,7 +122,8 @@ class Cast:
     def _for_side_job(self, role: ModelRole, switches: Switches) -> LlmSpec:
         own: LlmSpec = getattr(self.spec, f"{role}_llm") or LlmSpec()
         base = own if own.provider else self._llm("agent", switches)
-        return base.model_copy(update=_OF_THE_ANSWER | set_keys(own))
+        # A prompt that is sent once would pay for a cache write and never read it.
+        return base.model_copy(update={**_OF_THE_ANSWER, "cache": "off", **set_keys(own)})
 
 
 def _in_place_of(llm: ModelSpec, other: ModelSpec) -> LlmSpec:

@@ -13,10 +13,11 @@ from typing import Any, Self
 
 from treadle._proto.loom.v1 import agent_pb2
 from treadle.client import Client
+from treadle.providers.variables import VARIABLE_PREFIXES
 from treadle.testing.model import ScriptedModel
 
 _START_SECONDS = 60
-_OWN_SETTINGS = ("TREADLE_", "LOOM_", "OPENAI_", "OLLAMA_")
+_OWN_SETTINGS = ("TREADLE_", "LOOM_", "OTEL_", *VARIABLE_PREFIXES)
 
 
 async def eventually(check: Callable[[], Any], seconds: float = 15) -> Any:
@@ -55,6 +56,7 @@ class Server:
         self.data = self._scratch / "data"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_OWN_SETTINGS)}
         self.env["TREADLE_DB_KEY"] = secrets.token_hex(32)
+        self.env["AWS_EC2_METADATA_DISABLED"] = "true"
         if model:
             self.env |= {"OPENAI_BASE_URL": model.url, "TREADLE_LLM_PROVIDER": "openai"}
             self.env["TREADLE_LLM_RATE_LIMIT_RETRY_BACKOFF_MS"] = "1"

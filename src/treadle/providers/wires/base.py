@@ -155,8 +155,11 @@ class Reader(ABC):
         return ProviderError(Fault.PASSING, f"The {self.endpoint.label} sent no valid reply")
 
 
-def usage_of(*counts: Any) -> Usage:
-    return Usage(*(min(max(int(count or 0), 0), _MAX_COUNT) for count in counts))
+def usage_of(prompt: Any, output: Any, cache_read: Any = 0, cache_write: Any = 0) -> Usage:
+    def bounded(count: Any) -> int:
+        return min(max(int(count or 0), 0), _MAX_COUNT)
+
+    return Usage(bounded(prompt), bounded(output), bounded(cache_read), bounded(cache_write))
 
 
 def present(fields: Json) -> Json:
