@@ -43,7 +43,10 @@ class Chat(Wire):
         if request.watched and dialect.stream_options:
             body["stream_options"] = {"include_usage": True}
         if settings.reasoning_effort:
-            body |= dialect.effort(settings.reasoning_effort)
+            effort = settings.reasoning_effort
+            if effort == "none" and "gpt-oss" in settings.model:  # it cannot stop thinking
+                effort = "low"
+            body |= dialect.effort(effort)
         if schema := settings.output_schema:
             body["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema)}
         if dialect.cache_key and request.cache_key and settings.cache != "off":
@@ -97,9 +100,13 @@ class Chat(Wire):
         if is_claude and settings.cache != "off":
             marker = present({"type": "ephemeral", "ttl": "1h" if settings.cache == "1h" else None})
             system = [{"type": "text", "text": system, "cache_control": marker}]
-            last = self._message(settings, messages[-1])
-            last["content"][-1]["cache_control"] = marker
-            encoded[-1] = raw(last)
+            # Also where the last request ended: a marker looks only 20 blocks back.
+            replied = max((at for at, m in enumerate(messages) if m.role == "assistant"), default=0)
+            for at in {replied - 1, len(messages) - 1}:
+                if at >= 0 and messages[at].role != "assistant":
+                    marked = self._message(settings, messages[at])
+                    marked["content"][-1]["cache_control"] = marker
+                    encoded[at] = raw(marked)
         return [{"role": "system", "content": system}, *encoded] if request.system else encoded
 
     def _raw(self, settings: ModelSettings, message: Message, _: str) -> msgspec.Raw:

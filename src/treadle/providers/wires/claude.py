@@ -32,6 +32,8 @@ def refused(settings: ModelSettings) -> set[str]:
         thinks, names = False, {"reasoning_effort"}
     if thinks or is_from(model, 4, 7):
         return names | {"temperature", "top_p", "top_k"}
+    if (settings.temperature or 0) > 1:
+        return names | {"temperature"}
     return names | {"top_p"} if settings.temperature is not None and is_from(model, 4) else names
 
 

@@ -95,6 +95,6 @@ OPENROUTER = replace(
     LITELLM, name="openrouter", effort=lambda level: {"reasoning": {"effort": level}}, echo="never"
 )
 # Open models' chat templates may insist that roles alternate.
-VLLM = Dialect("vllm", rules=Rules(never_after=ALTERNATING))
+VLLM = Dialect("vllm", ids=re.compile(r"[!-~]{1,128}"), rules=Rules(never_after=ALTERNATING))
 HUGGINGFACE = replace(VLLM, name="huggingface", refuses=_no_top_k)
 LLAMACPP = replace(VLLM, name="llamacpp", forcing="any", echo="if_own")
