@@ -268,7 +268,7 @@ async def test_a_tiny_window_works_with_a_reserve_that_is_larger(serve, model):
 async def test_a_model_that_takes_no_tools_goes_on_after_a_fold(serve, model):
     server = await serve(one_agent(**window(2000)))
     llm = Windowed(model, 2000)
-    llm.answer = lambda request: Failure(400, "does not support tools") if request.tools else "OK."
+    llm.answer = lambda request: Failure(400, "Unknown field: tools") if request.tools else "OK."
 
     assert (await talk(server, range(30))).text == "OK."
 

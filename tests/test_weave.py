@@ -221,10 +221,10 @@ async def test_a_provider_that_is_down_is_unavailable_by_name(serve, model):
 
 
 async def test_an_agent_without_a_usable_model_says_so_and_takes_no_other(serve, model):
-    server = await serve(one_agent(llm={"provider": "bedrock", "model": "x"}))
+    server = await serve(one_agent(llm={"provider": "anthropic", "model": "x"}))
 
-    assert '"bedrock" provider' in (await server.agents())["support"].metadata["warnings"]
-    with refused("FAILED_PRECONDITION", '"bedrock" provider'):
+    assert "Set ANTHROPIC_API_KEY" in (await server.agents())["support"].metadata["warnings"]
+    with refused("FAILED_PRECONDITION", "Set ANTHROPIC_API_KEY"):
         await ask(server, "Hi")
     assert model.requests == []
 
