@@ -31,6 +31,7 @@ class ModelServer:
 @contextmanager
 def _serving(command, home, port, ready, **env):
     """With none of the user's settings, keys or proxies."""
+    home.mkdir()
     env |= {"HOME": str(home), "TMPDIR": str(home), "PATH": os.defpath}
     with running(command, home / "log", ready, signal.SIGINT, cwd=home, env=env):
         yield ModelServer(f"http://127.0.0.1:{port}", home / "log")
@@ -48,25 +49,23 @@ def ollama_server(home):
 
 def import_model(server):
     """Has Ollama convert the weights. Returns its GGUF file, which llama-server can load too."""
-    import huggingface_hub
-    import ollama
 
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    import ollama
+    from huggingface_hub import constants, hf_hub_download
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     client = ollama.Client(server.url, trust_env=False)
     names = (
         "config.json tokenizer.json tokenizer_config.json special_tokens_map.json model.safetensors"
     )
-    files = {
-        name: client.create_blob(huggingface_hub.hf_hub_download(WEIGHTS, name))
-        for name in names.split()
-    }
+    files = {name: client.create_blob(hf_hub_download(WEIGHTS, name)) for name in names.split()}
     client.create(PLAIN, files=files, quantize="q8_0")
     client.create(ABLE, from_=PLAIN, template=(TEMPLATES / "ollama.tmpl").read_text())
     return Path(re.search(r"^FROM (.+)$", client.show(PLAIN).modelfile, re.MULTILINE)[1])
 
 
-def llama_server(home, gguf, *flags):
+def llama_server(home, gguf, window, *flags):
     port = free_port()
-    fixed = f"--host 127.0.0.1 --port {port} --offline --no-ui --parallel 1 --no-warmup"
+    fixed = f"--host 127.0.0.1 --port {port} --ctx-size {window} --offline --no-ui --parallel 1"
     command = [program("llama-server"), "--model", gguf, *fixed.split(), *flags]
     return _serving(command, home, port, "server is listening on")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -17,7 +18,12 @@ from treadle.testing import Server
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.asyncio(loop_scope="module")]
 both = pytest.mark.parametrize("entry", ["ollama-able", "llama-able"])
 
-WINDOW, SMALL_WINDOW = 2048, 512
+WINDOW, SMALL_WINDOW = 1280, 384
+LLAMAS = {
+    "llama-able": ("--chat-template-file", TEMPLATES / "llama-server.jinja"),
+    "llama-plain": (),  # accepts tools, and its template leaves them out
+    "llama-no-jinja": ("--no-jinja", "--chat-template", "chatml"),  # refuses tools
+}
 SHOP = '''
 import treadle
 
@@ -48,37 +54,27 @@ def digits(count):
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
+    """By the name of their entry in the pool."""
     homes = tmp_path_factory.mktemp("servers")
-    for name in ("ollama", "able", "plain"):
-        (homes / name).mkdir()
-    able = ("--ctx-size", str(WINDOW), "--chat-template-file", TEMPLATES / "llama-server.jinja")
-    plain = ("--ctx-size", str(SMALL_WINDOW * 2), "--no-jinja", "--chat-template", "chatml")
-    with ollama_server(homes / "ollama") as ollama:
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, homes)  # 2 GB, and pytest would keep three runs
+        ollama = stack.enter_context(ollama_server(homes / "ollama"))
         gguf = import_model(ollama)
-        with (
-            llama_server(homes / "able", gguf, *able) as llama_able,
-            llama_server(homes / "plain", gguf, *plain) as llama_plain,
-        ):
-            yield {
-                "ollama-able": ollama,
-                "ollama-plain": ollama,
-                "llama-able": llama_able,
-                "llama-plain": llama_plain,
-            }
-    shutil.rmtree(homes)  # 2 GB, and pytest would keep three runs
+        yield {"ollama-able": ollama, "ollama-plain": ollama} | {
+            name: stack.enter_context(llama_server(homes / name, gguf, WINDOW, *flags))
+            for name, flags in LLAMAS.items()
+        }
 
 
 def settings_file(servers):
     ollama = {"provider": "ollama", "max_context_tokens": WINDOW}
-    llama = {"provider": "llamacpp", "model": "smol"}
     pool = [
         {"name": "ollama-able", **ollama, "model": ABLE},
         {"name": "ollama-plain", **ollama, "model": PLAIN},
-        *(
-            {"name": name, **llama, "base_url": f"{servers[name].url}/v1"}
-            for name in ("llama-able", "llama-plain")
-        ),
     ]
+    for name in LLAMAS:
+        url = f"{servers[name].url}/v1"
+        pool.append({"name": name, "provider": "llamacpp", "model": "smol", "base_url": url})
     return yaml.safe_dump({"providers": pool})
 
 
@@ -104,7 +100,7 @@ def steady_agent(name, provider, prompt="Be brief.", llm=None, **spec):
 
 
 @pytest.fixture
-def agent(server, request):
+def agent(server):
     """Saves an agent. Its name, which is returned, also serves as the test's session id."""
 
     async def save(*args, **spec):
@@ -157,10 +153,11 @@ async def test_a_plain_answer_and_a_streamed_one_that_builds_on_it(server, agent
         ("llama-plain", "prompt"),
         ("ollama-plain", "auto"),
         ("llama-plain", "auto"),
+        ("llama-no-jinja", "auto"),
     ],
 )
 async def test_a_tool_is_called_and_its_result_used(server, agent, entry, tool_calls):
-    """The plain ones refuse a request with tools, so `auto` has to move to the prompt."""
+    """Only the able ones take tools, so `auto` has to move to the prompt."""
     tools = {"custom": [{"implementation": "tools/shop.py:order_status"}]}
     name = await agent(entry, CLERK, {"tool_calls": tool_calls, "max_tokens": 48}, tools=tools)
 
@@ -171,7 +168,7 @@ async def test_a_tool_is_called_and_its_result_used(server, agent, entry, tool_c
     assert "Reykjavik" in turn.text and "tool_call" not in "".join(pieces)
 
 
-@pytest.mark.parametrize("entry", ["ollama-plain", "llama-plain"])
+@pytest.mark.parametrize("entry", ["ollama-plain", "llama-no-jinja"])
 async def test_native_calls_where_there_are_none_fail_with_the_fix(server, agent, entry):
     tools = {"custom": [{"implementation": "tools/shop.py:order_status"}]}
     name = await agent(entry, CLERK, {"tool_calls": "native"}, tools=tools)
@@ -240,7 +237,7 @@ async def test_ollama_cuts_a_prompt_in_silence_but_not_one_of_ours(server, serve
     ("entry", "window", "llm", "refusal"),
     [
         ("ollama-plain", SMALL_WINDOW, {"max_context_tokens": SMALL_WINDOW}, "| 400 |"),
-        ("llama-plain", SMALL_WINDOW * 2, {}, "exceeds the available context size"),
+        ("llama-plain", WINDOW, {}, "exceeds the available context size"),
     ],
     ids=["ollama", "llama"],
 )
