@@ -1,4 +1,4 @@
-"""The whole server on a real Ollama and a real llama-server, with nothing scripted."""
+"""The whole server on a real Ollama and a real llama-server."""
 
 import json
 import shutil
@@ -13,12 +13,12 @@ from model_server_support import ABLE, PLAIN, TEMPLATES, import_model, llama_ser
 from support import agent_file, history, journal, refused, weave
 
 from treadle import events
-from treadle.testing import Server
+from treadle.testing import ScriptedModel, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.asyncio(loop_scope="module")]
 both = pytest.mark.parametrize("entry", ["ollama-able", "llama-able"])
 
-WINDOW, SMALL_WINDOW = 1280, 384
+WINDOW = 2048
 LLAMAS = {
     "llama-able": ("--chat-template-file", TEMPLATES / "llama-server.jinja"),
     "llama-plain": (),  # accepts tools, and its template leaves them out
@@ -78,8 +78,8 @@ def settings_file(servers):
     return yaml.safe_dump({"providers": pool})
 
 
-def project(folder, servers):
-    server = Server(folder, env={"OLLAMA_HOST": servers["ollama-able"].url})
+def project(folder, servers, model=None):
+    server = Server(folder, model, env={"OLLAMA_HOST": servers["ollama-able"].url})
     server.write("treadle.yaml", settings_file(servers))
     server.write("tools/shop.py", SHOP)
     return server
@@ -87,14 +87,17 @@ def project(folder, servers):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def server(tmp_path_factory, servers):
-    async with project(tmp_path_factory.mktemp("project"), servers) as started:
-        yield started
+    """Its scripted model is `openai`, and only writes what would take the real one too long."""
+    async with ScriptedModel() as model:
+        model.otherwise = lambda request: "We spoke of a long number."
+        async with project(tmp_path_factory.mktemp("project"), servers, model) as started:
+            yield started
 
 
 def steady_agent(name, provider, prompt="Be brief.", llm=None, **spec):
     """With no clock in its prompt and no sampling, it answers alike on every run."""
     llm = {"provider": provider, "temperature": 0, "max_tokens": 16, **(llm or {})}
-    memory = {"timestamps": False, "memory_compression": {"timeout_seconds": 600}}
+    memory = {"timestamps": False}
     config = {"timeout_seconds": 600, "max_turns": 3}
     return agent_file(name, prompt, llm=llm, rom="none", memory=memory, config=config, **spec)
 
@@ -177,8 +180,9 @@ async def test_native_calls_where_there_are_none_fail_with_the_fix(server, agent
         await say(server, name, "Where is order A17?")
 
 
-@both
+@pytest.mark.parametrize("entry", ["ollama-plain", "llama-able"])
 async def test_an_answer_meets_the_output_schema(server, agent, entry):
+    """Not `ollama-able`: Ollama applies a schema to a model that can think only once it has."""
     schema = {
         "type": "object",
         "properties": {"city": {"enum": ["Lima", "Paris", "Rome"]}},
@@ -211,45 +215,51 @@ async def test_a_model_that_is_not_pulled_is_named_with_the_fix(server, agent):
         await say(server, name, FRANCE)
 
 
-async def test_ollama_cuts_a_prompt_in_silence_but_not_one_of_ours(server, servers, agent):
-    question = f"{digits(SMALL_WINDOW + 100)} {FRANCE}"
+async def test_ollama_cuts_a_prompt_in_silence_unless_told_not_to(servers):
     body = {
         "model": PLAIN,
-        "messages": [{"role": "user", "content": question}],
-        "options": {"num_ctx": SMALL_WINDOW, "num_predict": 1},
+        "messages": [{"role": "user", "content": digits(200)}],
+        "options": {"num_ctx": 128, "num_predict": 1},
         "stream": False,
     }
-    async with httpx.AsyncClient(
-        base_url=servers["ollama-plain"].url, trust_env=False, timeout=600
-    ) as ollama:
+    url = servers["ollama-plain"].url
+    async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=600) as ollama:
         cut = await ollama.post("/api/chat", json=body)
         told = await ollama.post("/api/chat", json=body | {"truncate": False, "shift": False})
-    assert cut.status_code == 200 and cut.json()["prompt_eval_count"] == SMALL_WINDOW
+
+    assert cut.status_code == 200 and cut.json()["prompt_eval_count"] == 128
     assert told.status_code == 400 and "exceeds the context length" in told.text
 
-    name = await agent("ollama-plain", llm={"max_context_tokens": SMALL_WINDOW})
+
+@both
+async def test_a_question_beyond_the_window_is_refused_and_not_cut(server, agent, entry):
+    name = await agent(entry, llm={"max_context_tokens": WINDOW})
+
     with refused("RESOURCE_EXHAUSTED", "too long"):
-        await say(server, name, question)
-    assert "Paris" in (await say(server, name, FRANCE)).text
+        await say(server, name, digits(WINDOW + 10))
+
+    assert not await entries(server, name, "reply")
 
 
 @pytest.mark.parametrize(
-    ("entry", "window", "llm", "refusal"),
-    [
-        ("ollama-plain", SMALL_WINDOW, {"max_context_tokens": SMALL_WINDOW}, "| 400 |"),
-        ("llama-plain", WINDOW, {}, "exceeds the available context size"),
-    ],
+    ("entry", "refusal"),
+    [("ollama-able", "| 400 |"), ("llama-able", "exceeds the available context size")],
     ids=["ollama", "llama"],
 )
-async def test_an_overflow_is_recovered_from(server, servers, agent, entry, window, llm, refusal):
-    name = await agent(entry, llm=llm, compressor_llm={"max_tokens": 16})
-    opening = "I keep bees near the river, and sell honey at the market. " * 12 + "Say hello."
+async def test_a_history_beyond_the_window_is_refused_then_folded(
+    server, servers, agent, entry, refusal
+):
+    name, opening = await agent("openai"), f"My number is {digits(WINDOW + 10)}."
     await say(server, name, opening)
+    real = steady_agent(
+        name, entry, llm={"max_context_tokens": WINDOW}, compressor_llm={"provider": "openai"}
+    )
+    await server.save(f"agents/{name}.yaml", real)
     earlier = servers[entry].log.count(refusal)
 
-    reply = await say(server, name, f"My number is {digits(window - 160)}.\n\n{FRANCE}")
+    reply = await say(server, name, FRANCE)
 
-    assert servers[entry].log.count(refusal) > earlier
+    assert servers[entry].log.count(refusal) == earlier + 1
     assert await entries(server, name, "folded") and "Paris" in reply.text
     assert (await history(server, name))[0] == ("user", opening)
 
@@ -260,7 +270,7 @@ async def test_doctor_asks_both_for_their_models(tmp_path, servers):
         unstarted.write(f"agents/{entry}.yaml", steady_agent(entry, entry))
     unstarted.write("agents/lost.yaml", steady_agent("lost", "ollama", llm={"model": "absent"}))
 
-    findings = (await Treadle(unstarted.env, tmp_path)("doctor", "--json")).json
+    findings = (await Treadle(unstarted.env, tmp_path)("doctor", "--json")).json["findings"]
 
     def about(agent):
         (found,) = (each for each in findings if f"({agent})" in each["message"])
