@@ -180,16 +180,17 @@ async def test_native_calls_where_there_are_none_fail_with_the_fix(server, agent
         await say(server, name, "Where is order A17?")
 
 
-@pytest.mark.parametrize("entry", ["ollama-plain", "llama-able"])
+@both
 async def test_an_answer_meets_the_output_schema(server, agent, entry):
-    """Not `ollama-able`: Ollama applies a schema to a model that can think only once it has."""
     schema = {
         "type": "object",
         "properties": {"city": {"enum": ["Lima", "Paris", "Rome"]}},
         "required": ["city"],
         "additionalProperties": False,
     }
-    name = await agent(entry, llm={"output_schema": schema, "max_tokens": 32})
+    # While thinking is on, Ollama holds a model to the schema only after it has thought.
+    llm = {"output_schema": schema, "max_tokens": 32, "reasoning_effort": "none"}
+    name = await agent(entry, llm=llm)
 
     reply = await say(server, name, FRANCE)
 
@@ -200,7 +201,8 @@ async def test_an_answer_meets_the_output_schema(server, agent, entry):
 @pytest.mark.parametrize("entry", ["ollama-able", "llama-able", "ollama-plain", "llama-plain"])
 async def test_reasoning_stays_out_of_the_answer(server, agent, entry):
     """The able ones send it in a field of its own, and the plain ones leave it in the text."""
-    name = await agent(entry, THINKER, {"max_tokens": 32, "stop_sequences": ["\nUser"]})
+    llm = {"max_tokens": 32, "stop_sequences": ["\nUser"], "reasoning_effort": "low"}
+    name = await agent(entry, THINKER, llm)
 
     pieces, (reply,), turn = await watch(server, name, FRANCE)
 
