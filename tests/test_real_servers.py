@@ -213,7 +213,7 @@ async def test_reasoning_stays_out_of_the_answer(server, agent, entry):
 async def test_a_model_that_is_not_pulled_is_named_with_the_fix(server, agent):
     name = await agent("ollama", llm={"model": "absent"})
 
-    with refused("FAILED_PRECONDITION", "ollama pull absent"):
+    with refused("FAILED_PRECONDITION", "ollama pull", "absent"):
         await say(server, name, FRANCE)
 
 

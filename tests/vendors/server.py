@@ -92,6 +92,8 @@ class Vendor:
         return self.error(Fail(trouble), str(refusal))
 
     async def _handle(self, http):
+        if (http.method, http.path) == ("GET", "/props") and self.provider == "llamacpp":
+            return web.json_response({"chat_template_caps": {"supports_tool_calls": True}})
         raw = await http.read()
         try:
             seen = self._checked(http, raw)

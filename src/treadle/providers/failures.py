@@ -33,7 +33,9 @@ _TOO_LONG = Fault.OVERFLOW, "found the request too long for the model"
 _LIMITING = Fault.RATE_LIMIT, "is limiting the rate of calls"
 _FAILED = Fault.PASSING, "failed"
 _NOT_FOUND = Fault.SETUP, "has no such model or path; check both"
+_NOT_PULLED = Fault.SETUP, "has no such model; on Ollama, get it with `ollama pull`"
 _REFUSED = Fault.BAD_REQUEST, "refused the request"
+TAKES_NO_TOOLS = "takes no tools for this model; set llm.tool_calls to auto or prompt"
 _LASTING = Fault.SETUP, "failed in a way that another try cannot cure"
 
 # The first that matches decides. Each has the statuses that it does not apply to.
@@ -57,7 +59,7 @@ _BY_WORDS = [
             _TOO_LONG,
             (401, 402, 403, 429),
         ),
-        (NO_TOOLS.pattern, _REFUSED, ()),
+        (NO_TOOLS.pattern, (Fault.BAD_REQUEST, TAKES_NO_TOOLS), ()),
         (
             r"image input is not supported|mmproj|required for image input|jinja exception"
             r"|roles must alternate|input was flagged",
@@ -70,6 +72,7 @@ _BY_WORDS = [
             _NOT_FOUND,
             (401,),
         ),
+        (r"^model \S+ not found|try pulling it", _NOT_PULLED, (401,)),
         (r"requires more system memory", _LASTING, ()),
     )
 ]

@@ -1,5 +1,6 @@
 """A provider at the other end of HTTP: the one loop that sends and reads every wire format."""
 
+import dataclasses
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,14 +10,16 @@ from msgspec.structs import replace
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
-from treadle.core.model import Message, ModelEvent, ModelRequest
+from treadle.core.model import Message, ModelEvent, ModelRequest, ModelSettings
 from treadle.providers.answer import Answer
 from treadle.providers.concessions import Concessions
+from treadle.providers.failures import TAKES_NO_TOOLS
 from treadle.providers.http import Endpoint
 from treadle.providers.wires import history
 from treadle.providers.wires.base import Wire
 from treadle.providers.wires.schemas import with_own_names
 
+_IN_PROMPT = "the model takes no tools, so they go in its prompt"
 _MAX_MODELS = 1024
 _MAX_CONCESSIONS = 6  # in one call
 _ABOUT_REASONING = re.compile(
@@ -29,6 +32,7 @@ class _Known:
     """What calls have shown about one model."""
 
     concessions: Concessions
+    drops_tools: bool | None = None  # None until the server has been asked
     ends_with_lone_tag: bool = False  # its last reasoning did
     warned: set[str] = field(default_factory=set)
 
@@ -40,6 +44,8 @@ class Remote:
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         known = self._known(request.settings.model)
+        if request.tools and request.settings.tool_calls != "prompt":
+            await self._check_tools(known, request.settings)
         concessions, refused, made = known.concessions, list[Message](), 0
         while True:
             unsent = concessions.unsent(request.settings)
@@ -83,6 +89,16 @@ class Remote:
     async def aclose(self) -> None:
         await self.endpoint.aclose()
 
+    async def _check_tools(self, known: _Known, settings: ModelSettings) -> None:
+        if known.drops_tools is None:
+            known.drops_tools = await self.wire.drops_tools(self.endpoint, settings.model)
+            if known.drops_tools:
+                log.info(_IN_PROMPT, model=f"{settings.provider}/{settings.model}")
+        if known.drops_tools and settings.tool_calls == "native":
+            raise ProviderError(Fault.BAD_REQUEST, f"The {self.endpoint.label} {TAKES_NO_TOOLS}")
+        if known.drops_tools:
+            known.concessions = dataclasses.replace(known.concessions, tools_in_prompt=True)
+
     def _known(self, model: str) -> _Known:
         if not model:
             problem = f"The {self.endpoint.label} has no default model. Set `llm.model`"
@@ -103,7 +119,7 @@ def _report(
 ) -> None:
     model = f"{request.settings.provider}/{request.settings.model}"
     if now.tools_in_prompt and not known.concessions.tools_in_prompt:
-        log.info("the model takes no tools, so they go in its prompt", model=model)
+        log.info(_IN_PROMPT, model=model)
     if now.schema_in_prompt and not known.concessions.schema_in_prompt:
         log.info("the model refuses the output schema, so it goes in its prompt", model=model)
     if news := sorted(set(unsent) - known.warned):

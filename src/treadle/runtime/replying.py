@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session
 from treadle.runtime.steps import after_reply
 from treadle.runtime.turn import Calling, Turn
-from treadle.tools.output import output_problem
+from treadle.tools.output import json_or_text, output_problem
 
 _USABLE_ID = re.compile(r"[!-~]{1,64}")
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
@@ -78,7 +79,7 @@ class Replier:
         if schema and not reply.calls:
             fenced = _FENCED.fullmatch(reply.text.strip())
             reply = replace(reply, text=fenced[1].strip()) if fenced else reply
-            flaw = await in_daemon_thread(lambda: output_problem(schema, reply.text))
+            flaw = await in_daemon_thread(lambda: _flaw_of(reply, schema))
         stored: list[Draft] = (
             [Evicted(dict(hidden)), lambda seq: replace(reply, seen=seq - 1)] if hidden else [reply]
         )
@@ -133,6 +134,12 @@ class Replier:
         except ProviderError:
             return False
         return True
+
+
+def _flaw_of(reply: Reply, schema: dict[str, Any]) -> str:
+    if json_or_text(reply.text) is not reply.text:
+        return output_problem(schema, reply.text)
+    return "it was cut short" if reply.stop == "length" else "it is not JSON"
 
 
 def _with_distinct_ids(calls: Sequence[ToolCall], seq: int) -> tuple[ToolCall, ...]:

@@ -52,6 +52,10 @@ class Wire(ABC):
         """A variant that avoids what the vendor has just refused."""
         return None
 
+    async def drops_tools(self, endpoint: Endpoint, model: str) -> bool:
+        """Whether the server would take tools and not show them to the model."""
+        return False
+
     def listed(self, answer: Any) -> Iterable[str]:
         return (each["id"] for each in answer["data"])
 

@@ -1,6 +1,7 @@
 """Requests in the Chat Completions format, as OpenAI and compatible servers speak it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from treadle.core.model import ANY_TOOL, Message, ModelRequest, ModelSettings
-from treadle.providers.http import Endpoint
+from treadle.providers.http import Endpoint, decode_json
 from treadle.providers.wires import claude
 from treadle.providers.wires.base import Json, Reader, Wire, data_url, present, raw
 from treadle.providers.wires.chat_reply import NAME, ChatReader
@@ -17,6 +18,7 @@ from treadle.providers.wires.dialects import COMPATIBLE, Dialect, openai_format
 from treadle.providers.wires.history import encode_each, fitting_id, own, sendable, text_of
 from treadle.providers.wires.schemas import fitted
 
+_PROPS_SECONDS = 30
 _LENGTH_KEYS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
@@ -56,6 +58,16 @@ class Chat(Wire):
 
     def reader(self, endpoint: Endpoint, request: ModelRequest) -> Reader:
         return ChatReader(endpoint)
+
+    async def drops_tools(self, endpoint: Endpoint, model: str) -> bool:
+        if not self.dialect.has_props:
+            return False
+        status, page = await endpoint.get(f"/../props?model={quote(model)}", _PROPS_SECONDS)
+        if status >= 500:  # as while it loads the model
+            raise endpoint.error(status, page.decode(errors="replace"))
+        with suppress(ValueError, LookupError, TypeError):  # an older server refuses tools instead
+            return decode_json(page)["chat_template_caps"]["supports_tool_calls"] is False
+        return False
 
     def takes_schema(self, request: ModelRequest) -> bool:
         when = self.dialect.schema

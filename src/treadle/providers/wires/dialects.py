@@ -50,6 +50,7 @@ class Dialect:
     effort: Callable[[str], Json] = lambda effort: {"reasoning_effort": effort}
     stream_options: bool = True
     cache_key: bool = False
+    has_props: bool = False  # llama.cpp's page that says what its chat template can do
     fronts_claude: bool = False  # which wants cache markers, and its reasoning where it was
     # A server that holds the reply to a schema with a grammar leaves no way to call a tool.
     schema: Literal["always", "without_tools", "never"] = "without_tools"
@@ -97,4 +98,4 @@ OPENROUTER = replace(
 # Open models' chat templates may insist that roles alternate.
 VLLM = Dialect("vllm", ids=re.compile(r"[!-~]{1,128}"), rules=Rules(never_after=ALTERNATING))
 HUGGINGFACE = replace(VLLM, name="huggingface", refuses=_no_top_k)
-LLAMACPP = replace(VLLM, name="llamacpp", forcing="any", echo="if_own")
+LLAMACPP = replace(VLLM, name="llamacpp", has_props=True, forcing="any", echo="if_own")
