@@ -11,7 +11,7 @@ from sharing_support import module_fixture, shares_server
 from support import ask, open_store, refused, weave
 from tool_support import error_details
 
-from treadle._proto.loom.v1 import session_pb2
+from treadle._proto.loom.v1 import model_pb2, session_pb2
 from treadle._proto.treadle.v1 import sessions_pb2, store_pb2
 from treadle.core.model import Usage
 from treadle.providers import catalogue
@@ -31,6 +31,9 @@ FILES = {"tools/paid.py": TOOLS} | agents(
     counted={"tools": PAID},
     unpriced={"llm": {"provider": "third"}},
     blind={"llm": {"provider": "third"}, "budget": {"turn": {"dollars": 1}}},
+    roundabout={"llm": {"fallback": ["third", "second"]}, "budget": {"turn": {"dollars": 1}}},
+    stalled={"llm": {"timeout_seconds": 1, "rate_limit": {"max_retries": 0}}},
+    compared={},
     brief={"tools": PAID, "budget": {"turn": {"dollars": 0.4}}},
     short={"budget": {"session": {"tokens": 2000}}},
     daily={"budget": {"agent_per_day": {"tokens": 2000}}},
@@ -184,6 +187,34 @@ async def test_a_cancelled_call_and_one_without_usage_are_counted_by_estimate(se
 
     assert await calls(server, turn.session_id) == [("failed_call", "first-model", "cancelled")]
     assert 500 < cancelled.input_tokens == silent.input_tokens < 900 and silent.output_tokens == 3
+
+
+@shares_server
+async def test_a_fallback_without_a_price_is_passed_over(server):
+    server.first.will(Failure(401))
+    assert (await ask(server, "Hi", agent="roundabout")).text == "From second."
+    assert not server.third.requests
+
+
+@shares_server
+async def test_reasoning_that_ends_in_a_timeout_is_counted(server):
+    server.first.will(Reply(reasoning="Hm. " * 3000, hold=asyncio.Event()))
+    turn = await server.client.wait((await server.client.start("Hi", agent="stalled")).id)
+    assert turn.state == "failed" and turn.input_tokens and turn.output_tokens == 3000
+
+
+@shares_server
+async def test_deleting_its_session_does_not_make_a_comparison_free(server):
+    session, hold = (await ask(server, "Hi", agent="compared")).session_id, asyncio.Event()
+    server.first.otherwise = server.second.otherwise = costing(1000, hold=hold)
+    test = server.client.loom.ABTest(
+        model_pb2.ABTestRequest(session_id=session, prompt="?", provider_names=["first", "second"])
+    )
+    await eventually(lambda: server.second.requests)
+    await server.client.loom.DeleteSession(session_pb2.DeleteSessionRequest(session_id=session))
+    hold.set()
+    assert sum([each.finished async for each in test]) == 2
+    assert (await usage(server, agent="compared")).total.input_tokens == 2700
 
 
 @shares_server

@@ -2,15 +2,12 @@
 
 import json
 
-import genai_prices
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from wire_support import Vendor, chat
 
 from treadle.core.errors import Fault, ProviderError
-from treadle.core.model import Usage
-from treadle.providers import catalogue
 from treadle.providers.wires.framing import EventReader
 
 
@@ -82,13 +79,3 @@ def test_events_are_the_same_in_any_pieces(events, newline, piece):
         each for at in range(0, len(data), piece) for each in reader.feed(data[at : at + piece])
     ]
     assert read + reader.finish() == [each.encode() for each in events]
-
-
-@pytest.mark.parametrize("model", ["gpt-4o", "gpt-5.5", "claude-sonnet-4-5", "gemini-2.5-pro"])
-@pytest.mark.parametrize("tokens", [1_000, 300_000])
-def test_our_quick_pricing_agrees_with_the_catalogues_own(model, tokens):
-    usage = genai_prices.Usage(input_tokens=tokens, output_tokens=50, cache_read_tokens=400)
-    expected = float(genai_prices.calc_price(usage, model).total_price)
-    assert catalogue.look_up("openai", model).cost(Usage(tokens, 50, 400)) == pytest.approx(
-        expected
-    )

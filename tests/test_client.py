@@ -345,5 +345,5 @@ def test_the_public_names():
     assert all(getattr(treadle, name) for name in treadle.__all__)
     assert set(dir(treadle)) == {
         *"Approval CallError Client StartupError ToolContext ToolError Turn TurnOptions".split(),
-        *"__version__ embed events tool".split(),
+        *"__version__ embed events plugins tool".split(),
     }

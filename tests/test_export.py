@@ -234,7 +234,7 @@ async def test_the_lines_of_a_turn_name_it(server):
     lines = [json.loads(line) for line in server.log.splitlines() if trace_id in line]
     assert [line["event"] for line in lines] == ["turn failed", "turn ended"]
     for line in lines:
-        assert (line["session"], line["turn"], line["agent"]) == ("logged%1B", 1, "default")
+        assert (line["turn"], line["agent"]) == (1, "default") and "logged" not in str(line)
     assert lines[1]["outcome"] == "failed" and {"ms", "input_tokens"} <= lines[1].keys()
 
 

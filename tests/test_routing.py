@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from routing_support import agents, calls, fresh, pooled, reset, switch, usage
 from sharing_support import module_fixture, shares_server
-from support import ask, caller, history, journal, refused, stream
+from support import agent_file, ask, caller, history, journal, refused, stream
 
 from treadle._proto.loom.v1 import model_pb2 as pb
 from treadle._proto.treadle.v1 import sessions_pb2
@@ -29,6 +29,9 @@ VERDICT = {
     "properties": {"ok": {"type": "boolean"}},
     "required": ["ok"],
 }
+
+
+TINY = {"name": "tiny", "provider": "openai", "max_context_tokens": 2000, "max_tokens": 200}
 
 
 def backed(model, fallback="second", **limits):
@@ -54,13 +57,17 @@ FILES = {"tools/shop.py": SHOP} | agents(
     judged={"judge_llm": {"provider": "third"}, "system_prompt": "Rhymes score best."},
     typed={"llm": {"output_schema": VERDICT, "fallback": ["second"]}},
     desk={"llm": {"provider": "human"}},
+    escalated={"llm": {"provider": "human", "fallback": ["human/boss", "second"]}},
+    dear={"llm": {"price": {"input": 500, "output": 500}, "temperature": 0.25}},
+    capped={"llm": {"max_tokens": 50}, "compressor_llm": {"provider": "tiny"}},
+    growing={},
     hurried={"llm": {"provider": "human", "timeout_seconds": 1, "fallback": ["second"]}},
 )
 
 
 @module_fixture
 async def running(tmp_path_factory):
-    async with pooled(tmp_path_factory.mktemp("routing"), FILES) as server:
+    async with pooled(tmp_path_factory.mktemp("routing"), FILES, providers=[TINY]) as server:
         yield server
 
 
@@ -311,7 +318,7 @@ async def test_a_switch_during_a_turn_waits_for_the_next_and_can_be_of_one_role(
         ),
         ("shop", {"provider": "second", "model": "dearer"}, "INVALID_ARGUMENT", "second-model"),
         ("shop", {"provider": "openai", "model": "a\nb"}, "INVALID_ARGUMENT", "one line"),
-        ("shop", {"provider": "human", "role": pb.LLM_ROLE_JUDGE}, "INVALID_ARGUMENT", "side jobs"),
+        ("shop", {"provider": "human"}, "FAILED_PRECONDITION", "all but human"),
         ("shop", {}, "INVALID_ARGUMENT", "Set provider"),
     ],
 )
@@ -369,7 +376,7 @@ async def test_a_comparison_sees_the_session_and_leaves_it_as_it_was(server):
     before = await history(server, session)
     server.second.will(Failure(401))
 
-    test = compare(server, session_id=session)
+    test = compare(server, "first", "second", "third", session_id=session)
     events = [each async for each in test]
 
     def text(name):
@@ -448,6 +455,51 @@ async def test_when_nobody_answers_in_time_the_fallback_does(server):
     turn = await server.client.ask("Anyone?", agent="hurried")
     assert turn.text == "From second."
     assert (await calls(server, turn.session_id))[0] == ("failed_call", "person", "model_passing")
+
+
+@shares_server
+async def test_each_person_of_a_chain_is_asked_however_often_they_decline(server):
+    for _ in range(4):
+        turn = await server.client.start("Anyone?", agent="escalated")
+        await server.client.decide((await open_question(server, turn)).id, "denied")
+        question = await open_question(server, turn)
+        await server.client.sessions.PinMessage(
+            sessions_pb2.PinMessageRequest(session_id=turn.session_id, message=1)
+        )
+        await server.client.decide(question.id, "denied")
+        assert (await server.client.wait(turn.id)).text == "From second."
+
+
+@shares_server
+async def test_a_switch_ends_when_the_prompt_outgrows_its_window(server):
+    session = (await ask(server, "Hi", agent="growing")).session_id
+    await switch(server, session, provider="tiny")
+    await server.save("agents/growing.yaml", agent_file("growing", "word " * 3000))
+
+    await ask(server, "Hi", session=session)
+
+    assert server.first.requests[-1].body["model"] == "first-model"
+    with refused("FAILED_PRECONDITION", "leaves no room"):
+        await switch(server, session, provider="tiny")
+    await switch(server, session, provider="first")
+
+
+@shares_server
+async def test_the_agents_own_model_is_compared_on_the_agents_terms(server):
+    session = (await ask(server, "Hi", agent="dear")).session_id
+    events = [each async for each in compare(server, "first", "second", session_id=session)]
+    costs = {each.provider_name: each.cost_usd for each in events if each.finished}
+    assert costs["first"] > 100 * costs["second"]
+    assert server.first.requests[-1].body["temperature"] == 0.25
+
+
+@shares_server
+async def test_a_summary_keeps_to_its_entrys_length_and_not_the_answers(server):
+    session = (await ask(server, "word " * 200, agent="capped")).session_id
+    await server.client.sessions.CompactSession(
+        sessions_pb2.CompactSessionRequest(session_id=session)
+    )
+    assert [each.body["max_tokens"] for each in server.first.requests] == [50, 200]
 
 
 @pytest.mark.slow

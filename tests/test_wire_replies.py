@@ -179,6 +179,7 @@ def separated(*pieces, expect_lone_tag=False):
                 "Models write <think>like this</think>.",
                 "It ends with </think>, or `</thinking>`.",
                 "So:\n```\n</think>\n```",
+                "Add this line:\n\n</thinking>\n\nThen run it.",
                 '{"tag": "x</think>"}',
                 " <thin",
                 "1 < 2 </",
@@ -200,6 +201,13 @@ def test_how_inline_reasoning_is_split_makes_no_difference(pieces):
     text = "".join(pieces)
     assert separated(text) == separated(*pieces) == separated(*text)
     assert separated(text) == separated(*text, expect_lone_tag=True)
+
+
+async def test_a_closed_model_keeps_a_closing_tag_in_its_answer():
+    text = "Add:\n</think>\nDone."
+    vendor = Vendor("openrouter", chat({"content": text}))
+    vendor.model = "anthropic/claude-opus-5"
+    assert (await vendor.ask()).text == text
 
 
 def test_deltas_before_a_lone_tag_are_withdrawn_once_and_then_held_back():

@@ -48,6 +48,8 @@ class Vendor:
         return [json.loads(request.content) for request in self.requests]
 
     async def handle_async_request(self, request):
+        if request.url.path == "/props":  # as an older llama-server answers
+            return httpx.Response(404, stream=_Pieces(b"", 1))
         self.requests.append(request)
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         status, body, *headers = answer if isinstance(answer, tuple) else (200, answer)

@@ -7,6 +7,8 @@ from msgspec import Struct
 from treadle.core.errors import Code
 from treadle.core.model import Image, Stop, ToolCall, Usage
 
+ModelRole = Literal["agent", "judge", "orchestrator", "classifier", "compressor"]
+
 
 class Question(Struct, frozen=True, omit_defaults=True):
     """What a caller sent, verbatim."""
@@ -41,6 +43,7 @@ class Started(_Body, frozen=True, tag="started"):
     revision: str
     question: Question
     stub: str = ""  # shown in its place, if it is too large
+    switches: dict[ModelRole, tuple[str, str]] = {}  # the session's, which the turn keeps
 
 
 class Reply(_Body, frozen=True, tag="reply"):
@@ -154,7 +157,6 @@ class Pinned(_Body, frozen=True, tag="pinned"):
 
 
 Purpose = Literal["reply", "summary", "image", "comparison", "judging"]
-ModelRole = Literal["agent", "judge", "orchestrator", "classifier", "compressor"]
 
 
 class SideCall(_Body, frozen=True, tag="side_call"):

@@ -72,6 +72,7 @@ class ProviderError(TreadleError):
         self.fault = fault
         self.problem, self.said = problem, said
         self.retry_after = retry_after
+        self.output_tokens: int | None = None  # set if the provider had begun to work, and bills
 
     @property
     def loggable(self) -> str:

@@ -8,8 +8,12 @@ from treadle.providers.prompted_tools import ReplyParser
 
 
 class Answer:
-    def __init__(self, *, parse_calls: bool, expect_lone_tag: bool) -> None:
-        self._inline = InlineReasoning(expect_lone_tag=expect_lone_tag)
+    def __init__(
+        self, *, parse_calls: bool, expect_lone_tag: bool, allow_lone_tag: bool = True
+    ) -> None:
+        self._inline = InlineReasoning(
+            expect_lone_tag=expect_lone_tag, allow_lone_tag=allow_lone_tag
+        )
         self._parser = ReplyParser() if parse_calls else None
         self._shown: list[str] = []
         self.taken = 0  # characters

@@ -39,7 +39,7 @@ class Concessions:
     wire: Wire
     settings: frozenset[str] = frozenset()
     tools_in_prompt: bool = False
-    schema_in_prompt: bool = False
+    schemas_in_prompt: frozenset[str] = frozenset()  # as one may be refused, and another not
     unstreamed: bool = False
 
     def unsent(self, settings: ModelSettings) -> list[str]:
@@ -54,7 +54,7 @@ class Concessions:
     def apply(self, request: ModelRequest, unsent: list[str]) -> ModelRequest:
         if unsent:
             request = _with_settings(request, **{name: getattr(_UNSET, name) for name in unsent})
-        is_native = not self.schema_in_prompt
+        is_native = _name_of_schema(request.settings) not in self.schemas_in_prompt
         if self.prompts_for_tools(request.settings):
             is_native = is_native and not request.tools  # a schema would rule the calls out
             request = with_tools_in_prompt(request)
@@ -78,12 +78,18 @@ class Concessions:
         if wire := self.wire.adapted(said):
             return replace(self, wire=wire)
         if settings.output_schema and _NO_SCHEMA.search(said):
-            return replace(self, schema_in_prompt=True)
+            return replace(
+                self, schemas_in_prompt=self.schemas_in_prompt | {_name_of_schema(settings)}
+            )
         for name, mention in _SETTINGS.items():
             is_set = getattr(settings, name) != getattr(_UNSET, name)
             if is_set and mention.search(said) and _UNSUPPORTED.search(said):
                 return replace(self, settings=self.settings | {name})
         return None
+
+
+def _name_of_schema(settings: ModelSettings) -> str:
+    return repr(settings.output_schema)
 
 
 def _with_settings(request: ModelRequest, **changes: object) -> ModelRequest:

@@ -105,8 +105,10 @@ class Endpoint:
                 response = await self._transport.handle_async_request(request)
                 async with aclosing(response), aclosing(self._bounded(response)) as chunks:
                     yield response, chunks
-        except (httpx.TimeoutException, TimeoutError):
-            raise ProviderError(Fault.PASSING, f"The {self.label} timed out") from None
+        except (httpx.TimeoutException, TimeoutError) as timeout:
+            silence = ProviderError(Fault.PASSING, f"The {self.label} timed out")
+            silence.output_tokens = None if isinstance(timeout, httpx.ConnectTimeout) else 0
+            raise silence from None
         except (
             httpx.TransportError,
             aiohttp.ClientError,

@@ -16,11 +16,11 @@ class InlineReasoning:
     themselves, and then only a lone closing tag shows that the text so far was no answer.
     """
 
-    def __init__(self, *, expect_lone_tag: bool = False) -> None:
+    def __init__(self, *, expect_lone_tag: bool = False, allow_lone_tag: bool = True) -> None:
         """With `expect_lone_tag`, no text passes until that tag or the end has come."""
         self.reasoning: list[str] = []
         self.found_lone_tag = False  # once true, all text that passed before is void
-        self._expect_lone_tag = expect_lone_tag
+        self._expect_lone_tag, self._allow_lone_tag = expect_lone_tag, allow_lone_tag
         self._state = InlineReasoning._at_start  # a bound method would make a cycle to collect
         self._held = ""  # what may be the start of a tag
         self._doubtful: list[str] = []  # an answer, unless a lone tag follows
@@ -52,6 +52,7 @@ class InlineReasoning:
             return ""
         # JSON and tool calls may quote anything.
         is_answer = self._closing or start[0] == "{" or (start[0] == "<" and start[1:2] != "/")
+        is_answer = is_answer or not self._allow_lone_tag
         self._state = InlineReasoning._answering if is_answer else InlineReasoning._in_doubt
         return None
 
@@ -70,7 +71,7 @@ class InlineReasoning:
             return "" if self._expect_lone_tag else text
         before = "".join([*self._doubtful, text[: tag.start()]])
         is_quoted = before.endswith(tuple(_BEFORE_A_MENTION)) or before.count("```") % 2
-        if tag[0] in _OPENINGS or is_quoted:
+        if tag[0] != "</think>" or is_quoted:
             self._state, self._held = InlineReasoning._answering, self._withheld() + text
         else:
             self.reasoning.append(before)

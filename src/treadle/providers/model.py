@@ -39,11 +39,12 @@ class Model:
 
     def cautions(self) -> list[str]:
         """What works, but maybe not as its file expects."""
-        if self.account is None:
-            return []
-        unsent = self.account.unsent(self.settings)
+        unsent = self.account.unsent(self.settings) if self.account else []
         found = [f"{self.label} takes no {name}, so it is not sent." for name in unsent]
-        if (aws := self.account.aws) and not (aws.profile or aws.key_id):
+        limits = self.spec.rate_limit
+        if limits.burst_capacity > 1 and not limits.requests_per_second:
+            found.append('"burst_capacity" has no effect without "requests_per_second".')
+        if self.account and (aws := self.account.aws) and not (aws.profile or aws.key_id):
             found.append(
                 'the provider "bedrock" has no key, and will look for this machine\'s own AWS '
                 "credentials. Or set AWS_BEARER_TOKEN_BEDROCK, AWS_ACCESS_KEY_ID or AWS_PROFILE."

@@ -22,6 +22,8 @@ from treadle.providers.wires.schemas import with_own_names
 _IN_PROMPT = "the model takes no tools, so they go in its prompt"
 _MAX_MODELS = 1024
 _MAX_CONCESSIONS = 6  # in one call
+# No chat template opens a <think> for these, so a closing tag is part of their answer.
+_CLOSED_MODEL = re.compile(r"claude|gemini|nova|gpt-\d|\bo\d", re.IGNORECASE)
 _ABOUT_REASONING = re.compile(
     r"thinking|signature|reasoning|encrypted|different conversation|\brs_", re.IGNORECASE
 )
@@ -54,10 +56,13 @@ class Remote:
             answer = Answer(
                 parse_calls=bool(request.tools and not sent.tools),
                 expect_lone_tag=known.ends_with_lone_tag,
+                allow_lone_tag=not _CLOSED_MODEL.search(request.settings.model),
             )
+            is_accepted = False
             try:
                 async with aclosing(self.endpoint.post(*wire.encode(sent))) as chunks:
                     async for chunk in chunks:
+                        is_accepted = True
                         if text := reader.feed(chunk):  # deltas that arrive together stay so
                             for event in answer.feed(text):
                                 yield event
@@ -65,6 +70,8 @@ class Remote:
                 events, reply = answer.finish(reader.finish())
                 break
             except ProviderError as error:
+                if is_accepted and not error.is_about_request:
+                    error.output_tokens = reader.rough_output()
                 if answer.taken or (made := made + 1) > _MAX_CONCESSIONS:
                     raise
                 if more := concessions.after(error, sent):
@@ -120,7 +127,7 @@ def _report(
     model = f"{request.settings.provider}/{request.settings.model}"
     if now.tools_in_prompt and not known.concessions.tools_in_prompt:
         log.info(_IN_PROMPT, model=model)
-    if now.schema_in_prompt and not known.concessions.schema_in_prompt:
+    if now.schemas_in_prompt - known.concessions.schemas_in_prompt:
         log.info("the model refuses the output schema, so it goes in its prompt", model=model)
     if news := sorted(set(unsent) - known.warned):
         log.warning(

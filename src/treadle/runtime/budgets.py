@@ -17,7 +17,7 @@ from treadle.spec.problems import Report
 from treadle.spec.project import Definition
 from treadle.store.usage import UsageFilter, UsageStore
 
-REFUSALS = ("budget", "unknown_price")  # the causes of its errors
+SPENT, UNKNOWN_PRICE = REFUSALS = "budget", "unknown_price"  # the causes of its errors
 _SPANS = {
     "turn": ("this turn", "Ask for less at a time"),
     "session": ("this session", "Start another session"),
@@ -107,7 +107,7 @@ def _check(limit: _Limit, model: Model, prompt: Usage, tokens: int, dollars: flo
         return
     elif cost is None:
         message = f"The price of {model.label} is unknown, so {key} cannot be kept. {_NO_PRICE}"
-        raise TreadleError(Code.FAILED_PRECONDITION, message, "unknown_price")
+        raise TreadleError(Code.FAILED_PRECONDITION, message, UNKNOWN_PRICE)
     elif dollars + cost > allowed.dollars:
         sums = f"${allowed.dollars:g}", f"${dollars:.4f}", f"${cost:.4f}"
     else:
@@ -117,7 +117,7 @@ def _check(limit: _Limit, model: Model, prompt: Usage, tokens: int, dollars: flo
         f"The budget of {sums[0]} for {what} has run out: {sums[1]} spent or in use, and the next "
         f"call takes about {sums[2]}. {fix}, or raise {key}."
     )
-    raise TreadleError(Code.RESOURCE_EXHAUSTED, message, "budget")
+    raise TreadleError(Code.RESOURCE_EXHAUSTED, message, SPENT)
 
 
 def warn_of_unknown_prices(

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 from treadle.core.entries import ModelRole
 from treadle.core.errors import Code, TreadleError
-from treadle.providers.model import LOCAL, Model
+from treadle.providers.model import HUMAN, LOCAL, Model
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.spec.agent import AgentSpec
 from treadle.spec.llm import LlmSpec, ModelSpec, set_keys
@@ -17,7 +17,9 @@ ROLES: tuple[ModelRole, ...] = get_args(ModelRole)
 Choice = tuple[str, str]  # a provider or a pool entry, and a model, which may be empty
 Switches = Mapping[ModelRole, Choice]
 # What an answer should be like, whichever model writes it. No side job is meant by these.
-_OF_THE_ANSWER = {"stop_sequences": (), "max_tokens": None, "output_schema": None}
+_OF_THE_ANSWER = ("stop_sequences", "max_tokens", "output_schema")
+# A prompt that is sent once would pay for a cache write and never read it.
+_OF_A_SIDE_JOB: dict[str, Any] = {"stop_sequences": (), "output_schema": None, "cache": "off"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Cast:
 
     def allows(self, name: str) -> bool:
         """Whether a caller may choose this provider or pool entry."""
-        return name in self.spec.allowed_providers or not self.spec.allowed_providers
+        allowed = self.spec.allowed_providers
+        return name in allowed or not (allowed or name == HUMAN)  # nobody may be there to answer
 
     def chosen(self, role: ModelRole, choice: Choice) -> Model:
         """May block for a moment. Raises TreadleError unless a caller may have this model."""
@@ -51,7 +54,7 @@ class Cast:
         if self.is_own(role, model, {}):
             return model
         if not self.allows(name):
-            allowed = ", ".join(self.spec.allowed_providers)
+            allowed = ", ".join(self.spec.allowed_providers) or "all but human"
             message = f'The agent "{self.spec.name}" allows only these providers: {allowed}.'
             raise TreadleError(Code.FAILED_PRECONDITION, message)
         return model
@@ -122,8 +125,8 @@ class Cast:
     def _for_side_job(self, role: ModelRole, switches: Switches) -> LlmSpec:
         own: LlmSpec = getattr(self.spec, f"{role}_llm") or LlmSpec()
         base = own if own.provider else self._llm("agent", switches)
-        # A prompt that is sent once would pay for a cache write and never read it.
-        return base.model_copy(update={**_OF_THE_ANSWER, "cache": "off", **set_keys(own)})
+        keys = {key: value for key, value in set_keys(base).items() if key not in _OF_THE_ANSWER}
+        return LlmSpec.model_construct(**keys | _OF_A_SIDE_JOB | set_keys(own))
 
 
 def _in_place_of(llm: ModelSpec, other: ModelSpec) -> LlmSpec:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -15,12 +16,14 @@ from treadle.core.entries import Entry, FailedCall, Question, SideCall, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Message, ModelRequest, Waiting
 from treadle.core.records import SessionKey, charge_for
+from treadle.core.tasks import in_daemon_thread
 from treadle.providers.model import Model
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.model_calls import Answer, ModelCalls
-from treadle.runtime.payer import Payer, in_session
+from treadle.runtime.payer import Payer
+from treadle.runtime.session import NO_TURN, Session
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.switching import usable
 
@@ -92,11 +95,11 @@ class Comparing:
             contenders = await _contenders(built.agent, names)
             judging = await self.registry.serving(judge)[1].agent.current() if judge else own
             rubric = self.registry.serving(judge)[1].agent.roms[True].text if judge else _RUBRIC
-            if session:
-                payer, view = in_session("comparison", session, own, None), session.conversation
-                l2, past = view.l2, [i.message for i in view.items if i.turn != session.live_turn]
-            else:
-                payer, l2, past = self._outside_session(key.owner, agent_id, own), "", []
+            payer = self._payer(key.owner, agent_id, own, session)
+            l2, items = (
+                (session.conversation.l2, session.conversation.items) if session else ("", [])
+            )
+            past = [item.message for item in items if session and item.turn != session.live_turn]
             asked = render(Entry(0, 0, time.time(), Started(agent_id, "", Question(prompt))))
             assert asked is not None
             messages = [*past, asked]
@@ -147,12 +150,19 @@ class Comparing:
             raise TreadleError(Code.FAILED_PRECONDITION, "The judge gave no score from 0 to 10.")
         return verdict.score
 
-    def _outside_session(self, owner: str, agent_id: str, agent: Agent) -> Payer:
+    def _payer(self, owner: str, agent_id: str, agent: Agent, session: Session | None) -> Payer:
         async def record(call: SideCall | FailedCall) -> None:
+            try:
+                if session:
+                    await session.append(NO_TURN, call)
+                    return
+            except TreadleError as error:
+                if error.code is not Code.ABORTED:  # deleting the session must not cancel the bill
+                    raise
             if charge := charge_for(call, time.time(), owner, agent_id):
                 await self.sessions.store.usage.add(charge)
 
-        return Payer("comparison", owner, agent_id, agent, record)
+        return Payer("comparison", owner, agent_id, agent, record, session)
 
 
 async def _contenders(deployment: Deployment, names: Sequence[str]) -> dict[str, Agent]:
@@ -165,6 +175,13 @@ async def _contenders(deployment: Deployment, names: Sequence[str]) -> dict[str,
     for name in wanted:
         provider, _, model = name.partition("/")
         choice = provider.lower(), model
-        await usable(cast, "agent", choice)
-        agents[name] = await deployment.current({"agent": choice})
+        chosen = await usable(cast, "agent", choice)
+        if chosen.is_human:
+            raise TreadleError(
+                Code.INVALID_ARGUMENT, f'"{name}" is a person, who answers only in turns.'
+            )
+        is_own = await in_daemon_thread(partial(cast.is_own, "agent", chosen, {}))
+        agents[name] = await (
+            deployment.current() if is_own else deployment.switched({"agent": choice})
+        )
     return agents

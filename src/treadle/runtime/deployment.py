@@ -1,7 +1,7 @@
 """A built revision, and the one way to build it."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -78,50 +78,45 @@ class Deployment:
         return await self.current(switches)
 
     async def current(self, switches: Switches | None = None) -> Agent:
-        tools = [tool for source in self.stock.sources for tool in source.tools()]
-        supply = _Supply(self.host.settings().spec.tools, tools)
-        try:
-            if switches:
-                return await self._switched_to(switches, supply)
-            if supply != self._supply:
-                agent = await in_daemon_thread(lambda: self._assemble(self.roles, supply, Report()))
-                self.latest, self._supply = agent, supply
-        except SpecError as error:
-            raise TreadleError(Code.FAILED_PRECONDITION, str(error)) from None
+        """What the operator has since taken away, or made too small, ends a switch."""
+        if switches:
+            try:
+                return await self.switched(switches)
+            except TreadleError as error:
+                name, why = self.definition.spec.name, error.message
+                log.warning("a switch has lapsed; using the file's models", agent=name, why=why)
+        if (supply := self._supply_now()) != self._supply:
+            agent = await _built(lambda: self._assemble(self.roles, supply, Report()))
+            self.latest, self._supply = agent, supply
         return self.latest
 
-    def prepare(self, report: Report) -> None:
-        """Blocks. With its own tools alone, as nothing may be connected yet."""
-        self._supply = _Supply(self.host.settings().spec.tools, [])
-        self.latest = self._assemble(self.roles, self._supply, report)
+    async def switched(self, switches: Switches) -> Agent:
+        """Raises TreadleError unless a caller may choose these models, and the agent fits them."""
 
-    async def _switched_to(self, switches: Switches, supply: _Supply) -> Agent:
         def build() -> Agent:
-            valid = {role: to for role, to in switches.items() if self._still_has(role, to)}
-            roles = {role: self.cast.chain(role, valid) for role in ROLES}
+            for role, choice in switches.items():
+                self.cast.chosen(role, choice)
+            roles = {role: self.cast.chain(role, switches) for role in ROLES}
             return self._assemble(roles, supply, Report())
 
-        key = frozenset(switches.items())
+        key, supply = frozenset(switches.items()), self._supply_now()
         kept = self._switched.get(key)
         if kept is None or kept[0] != supply:
-            kept = supply, await in_daemon_thread(build)
+            kept = supply, await _built(build)
         self._switched[key] = kept
         self._switched.move_to_end(key)
         if len(self._switched) > _SWITCHED_KEPT:
             self._switched.popitem(last=False)
         return kept[1]
 
-    def _still_has(self, role: ModelRole, choice: tuple[str, str]) -> bool:
-        """What the operator has since taken away ends a switch, and not the session."""
-        try:
-            self.cast.chosen(role, choice)
-        except TreadleError as error:
-            name = self.definition.spec.name
-            log.warning(
-                "a switch has lapsed; using the file's model", agent=name, why=error.message
-            )
-            return False
-        return True
+    def prepare(self, report: Report) -> None:
+        """Blocks. With its own tools alone, as nothing may be connected yet."""
+        self._supply = _Supply(self.host.settings().spec.tools, [])
+        self.latest = self._assemble(self.roles, self._supply, report)
+
+    def _supply_now(self) -> _Supply:
+        tools = [tool for source in self.stock.sources for tool in source.tools()]
+        return _Supply(self.host.settings().spec.tools, tools)
 
     def _assemble(self, roles: Roles, supply: _Supply, report: Report) -> Agent:
         compressors = tuple(_compressor(each) for each in roles["compressor"] if not each.is_human)
@@ -174,6 +169,13 @@ class AgentBuilder:
 
     def forget(self) -> None:
         self.tools.forget()
+
+
+async def _built(build: Callable[[], Agent]) -> Agent:
+    try:
+        return await in_daemon_thread(build)
+    except SpecError as error:
+        raise TreadleError(Code.FAILED_PRECONDITION, str(error)) from None
 
 
 def _rom(definition: Definition, is_small: bool, sources: Sources, report: Report) -> _Rom:

@@ -111,9 +111,7 @@ class Lifecycle:
         await close_abandoned(session)
         if started := turn.progress.started:
             self._built = await self.stage.registry.built(started.agent_id, started.revision)
-            agent = turn.agent = await self._built.agent.for_turn(
-                session.switches(started.agent_id)
-            )
+            agent = turn.agent = await self._built.agent.for_turn(started.switches)
             if not await self._resume(timers):
                 return _SET_ASIDE
         else:
@@ -127,8 +125,9 @@ class Lifecycle:
     async def _start(self) -> Agent:
         session, turn, question = self.session, self.turn, self.turn.question
         turn.agent_id, self._built = self.stage.registry.serving(session.agent_for(turn))
-        agent = turn.agent = await self._built.agent.for_turn(session.switches(turn.agent_id))
-        started = Started(turn.agent_id, self._built.revision.digest, question)
+        switches = dict(session.switches(turn.agent_id))
+        agent = turn.agent = await self._built.agent.for_turn(switches)
+        started = Started(turn.agent_id, self._built.revision.digest, question, switches=switches)
         text = whole_text(Entry(0, 0, 0, started))
         stub = await stub_if_over(text, question_limit(session, agent), None, agent.budget.result)
         async with session.viewing:

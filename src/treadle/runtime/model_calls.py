@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from treadle.context.frame import Frame
 from treadle.core.entries import FailedCall, SideCall
-from treadle.core.errors import ProviderError, TreadleError
+from treadle.core.errors import Fault, ProviderError, TreadleError
 from treadle.core.logs import log
 from treadle.core.model import Delta, Finished, ModelRequest, Usage, Waiting, rough_tokens
 from treadle.providers.model import Model
 from treadle.providers.pacing import QueueFull
 from treadle.runtime.breakers import Breakers
-from treadle.runtime.budgets import Budgets
+from treadle.runtime.budgets import UNKNOWN_PRICE, Budgets
 from treadle.runtime.payer import Payer
 from treadle.store.agents import SqliteAgentStore
 
@@ -115,6 +115,10 @@ class ModelCalls:
                 if error.is_about_request and not failures:
                     raise
                 failures.append(error)
+            except TreadleError as error:
+                if error.cause != UNKNOWN_PRICE:
+                    raise
+                failures.append(ProviderError(Fault.SETUP, error.message))
         raise _all_of(failures)
 
     def _in_order(self, candidates: Sequence[C], model_of: Callable[[C], Model]) -> Iterator[C]:
@@ -165,7 +169,8 @@ class ModelCalls:
         return Answer(_with_usage(finished, model, request), now.ms, now.first_text_ms)
 
     def _note(self, model: Model, began: float, problem: str) -> None:
-        self._breakers.record(model.scope, is_fault=bool(problem))
+        if not model.is_human:  # one who says no is not out of order
+            self._breakers.record(model.scope, is_fault=bool(problem))
         self.last_calls[model.label] = LastCall(began, time.time() - began, problem)
         self.last_calls.move_to_end(model.label)
         if len(self.last_calls) > _MODELS_REMEMBERED:  # callers can name any model
@@ -184,8 +189,9 @@ def _with_usage(finished: Finished, model: Model, request: ModelRequest) -> Fini
 def _failed(
     payer: Payer, model: Model, request: ModelRequest, tried: _Try, error: ProviderError | None
 ) -> FailedCall:
-    is_billed = tried.tokens or not error
-    usage = Usage(request.rough_tokens(), tried.tokens, is_estimate=True) if is_billed else Usage()
+    written = (error and error.output_tokens) or tried.tokens
+    is_billed = written or not error or error.output_tokens is not None
+    usage = Usage(request.rough_tokens(), written, is_estimate=True) if is_billed else Usage()
     return FailedCall(
         payer.purpose,
         model.settings.provider,
@@ -201,5 +207,8 @@ def _failed(
 def _all_of(failures: Sequence[ProviderError]) -> ProviderError:
     """If any may pass, so may the whole."""
     chosen = next((each for each in failures if each.may_pass), failures[0])
-    problems = "; ".join(each.problem.rstrip(".") for each in failures)
-    return ProviderError(chosen.fault, f"Every model failed. {problems}", said=chosen.said)
+    problems = "; ".join(f"({n}) {each.problem.rstrip('.')}" for n, each in enumerate(failures, 1))
+    said = "; ".join(
+        f"({number}) {each.said}" for number, each in enumerate(failures, 1) if each.said
+    )
+    return ProviderError(chosen.fault, f"Every model failed. {problems}", said=said)

@@ -29,7 +29,7 @@ class Person:
             for each in request.messages[-_MESSAGES_SHOWN:]
             if each.text
         ]
-        call_id = f"reply-{self.turn.progress.model_calls + 1}"
+        call_id = f"reply-{self.turn.progress.model_calls + 1}-{request.settings.model}"
         asker = Asker(self.session, self.turn, call_id, "human", {"conversation": shown})
         question = shorten(self.turn.question.text, _CHARACTERS_SHOWN)
         decision = await asker.ask("question", question, self.seconds)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from treadle.core.entries import Decided, Evicted, Reply
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
 from treadle.core.model import ToolCall
-from treadle.core.tasks import in_daemon_thread
+from treadle.core.tasks import in_daemon_thread, uninterrupted
 from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import Answer
 from treadle.runtime.payer import in_session
@@ -60,7 +61,8 @@ class Replier:
             person = Person(session, turn, model.spec.timeout_seconds)
             model = dataclasses.replace(model, provider=person)
         turn.announce(Calling(turn.progress.model_calls + 1))
-        async with session.viewing:
+        # A person may take days, in which the session can still be pinned and compacted.
+        async with nullcontext() if model.is_human else session.viewing:
             conversation = session.conversation
             frame = frame or self.agent.frame_for(conversation)
             await models.keep(frame)
@@ -71,7 +73,9 @@ class Replier:
             )
             payer = in_session("reply", session, self.agent, turn)
             async with models.calling(payer, model, request, turn) as answer:
-                await self._store(self._as_reply(answer, frame, seen), hidden)
+                storing = self._store(self._as_reply(answer, frame, seen), hidden)
+                # What is paid for is stored, also if a cancel comes while its form is checked.
+                await (uninterrupted(storing) if frame.settings.output_schema else storing)
 
     async def _store(self, reply: Reply, hidden: Mapping[int, str]) -> None:
         """In one commit with the turn's end, if it asks for no tool."""

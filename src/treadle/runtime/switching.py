@@ -35,7 +35,11 @@ class Switching:
             is_own = await in_daemon_thread(lambda: cast.is_own(role, model, others))
             before = await deployment.current(switches)
             # Building it shows whether the prompt and the tools fit the new window.
-            after = await deployment.current(others if is_own else {**others, role: choice})
+            after = await (
+                deployment.current(others)
+                if is_own
+                else deployment.switched({**others, role: choice})
+            )
             await session.append(
                 NO_TURN, Switched(agent_id, role, *(("", "") if is_own else choice))
             )

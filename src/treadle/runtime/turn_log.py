@@ -1,17 +1,13 @@
 """What the log says of a turn."""
 
 import logging
-import string
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import quote
 
 from treadle.core.logs import log, logging_with
 from treadle.core.trace_ids import parent_in, trace_id_of
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
-
-_PLAIN = string.punctuation.replace("%", "")  # callers choose a session's id
 
 
 @contextmanager
@@ -19,7 +15,7 @@ def logging_turn(session: Session, turn: Turn, name_of: Callable[[str], str]) ->
     """Lines that are logged in the block name the turn, and a last one tells how it ended."""
 
     def facts() -> dict[str, object]:
-        known: dict[str, object] = {"session": quote(turn.session.id, safe=_PLAIN)}
+        known: dict[str, object] = {}  # not the session's id, which its caller may have chosen
         if turn.agent_id:
             known["agent"] = name_of(turn.agent_id)
         if turn.number and (record := session.record):

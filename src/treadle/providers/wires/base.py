@@ -10,7 +10,16 @@ from typing import Any, ClassVar
 import msgspec
 
 from treadle.core.errors import Fault, ProviderError
-from treadle.core.model import Finished, Image, ModelRequest, ModelSettings, Stop, ToolCall, Usage
+from treadle.core.model import (
+    Finished,
+    Image,
+    ModelRequest,
+    ModelSettings,
+    Stop,
+    ToolCall,
+    Usage,
+    rough_tokens,
+)
 from treadle.core.text import well_formed
 from treadle.providers.http import Endpoint, decode_json
 from treadle.providers.wires.framing import EventReader, Framing
@@ -128,6 +137,11 @@ class Reader(ABC):
         # An emoji may be split between two deltas.
         self._half_pair = text[-1:] if "\ud800" <= text[-1:] <= "\udbff" else ""
         return well_formed(text.removesuffix(self._half_pair))
+
+    def rough_output(self) -> int:
+        """The tokens so far, of a reply that did not get to say."""
+        arguments = (part for call in self.calls for part in call.arguments)
+        return rough_tokens("".join(map(str, (*self.text, *self.reasoning, *arguments))))
 
     def finish(self) -> Finished:
         try:

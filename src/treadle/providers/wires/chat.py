@@ -15,7 +15,7 @@ from treadle.providers.wires import claude
 from treadle.providers.wires.base import Json, Reader, Wire, data_url, present, raw
 from treadle.providers.wires.chat_reply import NAME, ChatReader
 from treadle.providers.wires.dialects import COMPATIBLE, Dialect, openai_format
-from treadle.providers.wires.history import encode_each, fitting_id, own, sendable, text_of
+from treadle.providers.wires.history import Rules, encode_each, fitting_id, own, sendable, text_of
 from treadle.providers.wires.schemas import fitted
 
 _PROPS_SECONDS = 30
@@ -164,4 +164,4 @@ class Chat(Wire):
 
 def request_body(request: ModelRequest) -> bytes:
     """A request in the form that most readers know, whichever vendor it is for."""
-    return Chat().encode(request)[1]
+    return Chat(Dialect(rules=Rules(is_for_show=True))).encode(request)[1]

@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     calls_need_tools: bool = False  # calls in the history are refused when no tool is offered
     distinct_ids: bool = False  # in the whole request
     binds_reasoning: bool = False  # to all that came before it
+    is_for_show: bool = False  # so it may be empty, or end with a reply
     never_after: frozenset[tuple[str, str]] = frozenset()  # roles, as (earlier, later)
 
 
@@ -42,6 +43,8 @@ def sendable(request: ModelRequest, rules: Rules) -> Sequence[Message]:
         messages = list(map(_told, messages))
     elif rules.distinct_ids:
         messages = list(_with_distinct_ids(messages))
+    if rules.is_for_show:
+        return messages
     if not messages or messages[0].role != "user":
         messages = [_filler("user"), *messages]
     if messages[-1].role == "assistant":
