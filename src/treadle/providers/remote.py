@@ -1,5 +1,6 @@
 """A provider at the other end of HTTP: the one loop that sends and reads every wire format."""
 
+import dataclasses
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,16 +10,20 @@ from msgspec.structs import replace
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
-from treadle.core.model import Message, ModelEvent, ModelRequest
+from treadle.core.model import Message, ModelEvent, ModelRequest, ModelSettings
 from treadle.providers.answer import Answer
 from treadle.providers.concessions import Concessions
+from treadle.providers.failures import TAKES_NO_TOOLS
 from treadle.providers.http import Endpoint
 from treadle.providers.wires import history
 from treadle.providers.wires.base import Wire
 from treadle.providers.wires.schemas import with_own_names
 
+_IN_PROMPT = "the model takes no tools, so they go in its prompt"
 _MAX_MODELS = 1024
 _MAX_CONCESSIONS = 6  # in one call
+# No chat template opens a <think> for these, so a closing tag is part of their answer.
+_CLOSED_MODEL = re.compile(r"claude|gemini|nova|gpt-\d|\bo\d", re.IGNORECASE)
 _ABOUT_REASONING = re.compile(
     r"thinking|signature|reasoning|encrypted|different conversation|\brs_", re.IGNORECASE
 )
@@ -29,6 +34,7 @@ class _Known:
     """What calls have shown about one model."""
 
     concessions: Concessions
+    drops_tools: bool | None = None  # None until the server has been asked
     ends_with_lone_tag: bool = False  # its last reasoning did
     warned: set[str] = field(default_factory=set)
 
@@ -40,6 +46,8 @@ class Remote:
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         known = self._known(request.settings.model)
+        if request.tools and request.settings.tool_calls != "prompt":
+            await self._check_tools(known, request.settings)
         concessions, refused, made = known.concessions, list[Message](), 0
         while True:
             unsent = concessions.unsent(request.settings)
@@ -48,10 +56,13 @@ class Remote:
             answer = Answer(
                 parse_calls=bool(request.tools and not sent.tools),
                 expect_lone_tag=known.ends_with_lone_tag,
+                allow_lone_tag=not _CLOSED_MODEL.search(request.settings.model),
             )
+            is_accepted = False
             try:
                 async with aclosing(self.endpoint.post(*wire.encode(sent))) as chunks:
                     async for chunk in chunks:
+                        is_accepted = True
                         if text := reader.feed(chunk):  # deltas that arrive together stay so
                             for event in answer.feed(text):
                                 yield event
@@ -59,6 +70,8 @@ class Remote:
                 events, reply = answer.finish(reader.finish())
                 break
             except ProviderError as error:
+                if is_accepted and not error.is_about_request:
+                    error.output_tokens = reader.rough_output()
                 if answer.taken or (made := made + 1) > _MAX_CONCESSIONS:
                     raise
                 if more := concessions.after(error, sent):
@@ -83,6 +96,16 @@ class Remote:
     async def aclose(self) -> None:
         await self.endpoint.aclose()
 
+    async def _check_tools(self, known: _Known, settings: ModelSettings) -> None:
+        if known.drops_tools is None:
+            known.drops_tools = await self.wire.drops_tools(self.endpoint, settings.model)
+            if known.drops_tools:
+                log.info(_IN_PROMPT, model=f"{settings.provider}/{settings.model}")
+        if known.drops_tools and settings.tool_calls == "native":
+            raise ProviderError(Fault.BAD_REQUEST, f"The {self.endpoint.label} {TAKES_NO_TOOLS}")
+        if known.drops_tools:
+            known.concessions = dataclasses.replace(known.concessions, tools_in_prompt=True)
+
     def _known(self, model: str) -> _Known:
         if not model:
             problem = f"The {self.endpoint.label} has no default model. Set `llm.model`"
@@ -103,8 +126,8 @@ def _report(
 ) -> None:
     model = f"{request.settings.provider}/{request.settings.model}"
     if now.tools_in_prompt and not known.concessions.tools_in_prompt:
-        log.info("the model takes no tools, so they go in its prompt", model=model)
-    if now.schema_in_prompt and not known.concessions.schema_in_prompt:
+        log.info(_IN_PROMPT, model=model)
+    if now.schemas_in_prompt - known.concessions.schemas_in_prompt:
         log.info("the model refuses the output schema, so it goes in its prompt", model=model)
     if news := sorted(set(unsent) - known.warned):
         log.warning(

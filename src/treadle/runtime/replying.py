@@ -3,7 +3,9 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,7 +15,7 @@ from treadle.core.entries import Decided, Evicted, Reply
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
 from treadle.core.model import ToolCall
-from treadle.core.tasks import in_daemon_thread
+from treadle.core.tasks import in_daemon_thread, uninterrupted
 from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import Answer
 from treadle.runtime.payer import in_session
@@ -22,7 +24,7 @@ from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session
 from treadle.runtime.steps import after_reply
 from treadle.runtime.turn import Calling, Turn
-from treadle.tools.output import output_problem
+from treadle.tools.output import json_or_text, output_problem
 
 _USABLE_ID = re.compile(r"[!-~]{1,64}")
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
@@ -59,7 +61,8 @@ class Replier:
             person = Person(session, turn, model.spec.timeout_seconds)
             model = dataclasses.replace(model, provider=person)
         turn.announce(Calling(turn.progress.model_calls + 1))
-        async with session.viewing:
+        # A person may take days, in which the session can still be pinned and compacted.
+        async with nullcontext() if model.is_human else session.viewing:
             conversation = session.conversation
             frame = frame or self.agent.frame_for(conversation)
             await models.keep(frame)
@@ -70,7 +73,9 @@ class Replier:
             )
             payer = in_session("reply", session, self.agent, turn)
             async with models.calling(payer, model, request, turn) as answer:
-                await self._store(self._as_reply(answer, frame, seen), hidden)
+                storing = self._store(self._as_reply(answer, frame, seen), hidden)
+                # What is paid for is stored, also if a cancel comes while its form is checked.
+                await (uninterrupted(storing) if frame.settings.output_schema else storing)
 
     async def _store(self, reply: Reply, hidden: Mapping[int, str]) -> None:
         """In one commit with the turn's end, if it asks for no tool."""
@@ -78,7 +83,7 @@ class Replier:
         if schema and not reply.calls:
             fenced = _FENCED.fullmatch(reply.text.strip())
             reply = replace(reply, text=fenced[1].strip()) if fenced else reply
-            flaw = await in_daemon_thread(lambda: output_problem(schema, reply.text))
+            flaw = await in_daemon_thread(lambda: _flaw_of(reply, schema))
         stored: list[Draft] = (
             [Evicted(dict(hidden)), lambda seq: replace(reply, seen=seq - 1)] if hidden else [reply]
         )
@@ -133,6 +138,12 @@ class Replier:
         except ProviderError:
             return False
         return True
+
+
+def _flaw_of(reply: Reply, schema: dict[str, Any]) -> str:
+    if json_or_text(reply.text) is not reply.text:
+        return output_problem(schema, reply.text)
+    return "it was cut short" if reply.stop == "length" else "it is not JSON"
 
 
 def _with_distinct_ids(calls: Sequence[ToolCall], seq: int) -> tuple[ToolCall, ...]:
