@@ -1,0 +1,272 @@
+"""Every RPC and route, as nobody, as another user and as the wrong role."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import grpc
+import httpx
+import pytest
+from access_support import bearer, team_server
+from google.protobuf import message_factory
+from google.protobuf.json_format import MessageToDict
+from google.rpc import code_pb2
+from grpc_health.v1 import health_pb2
+from routing_support import agents, fresh
+from sharing_support import module_fixture, shares_server
+from support import ROOT
+
+from treadle._proto.loom.v1 import artifact_pb2, session_pb2, trace_pb2
+from treadle._proto.treadle.v1 import store_pb2
+from treadle.api.access.gate import authorise
+from treadle.api.access.rules import options_of, rule_of
+from treadle.api.rpcs.dispatch import SERVICES
+from treadle.core.errors import TreadleError
+from treadle.core.identity import Caller
+from treadle.testing import call, eventually
+
+# Stated here, and not read from the protos: a new RPC fails until it is placed here too.
+FOR_OPERATORS = """
+    CreateAgentFromConfig StartAgent StopAgent DeleteAgent ReloadAgent ExportAgent GetContext
+    ListMCPServers GetMCPServer AddMCPServer UpdateMCPServer DeleteMCPServer RestartMCPServer
+    HealthCheckMCPServers TestMCPServerConnection ListMCPServerTools
+    GetServerConfig GetStorageStatus GetStatus GetTLSStatus RenewCertificate
+    PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
+    ListAllSessions CountSessionsByUser GetSystemStats
+""".split()
+# Their reply depends on whether the data that they name is the caller's.
+ABOUT_OWN_DATA = """
+    Weave StreamWeave StartTurn WatchTurn GetTurn ListTurns CancelTurn GetTrace
+    GetSession ListSessions DeleteSession GetConversationHistory SubscribeToSession ExportSession
+    SearchSessions PinMessage CompactSession ForkSession SwitchModel ListProviders ABTest
+    RemoveSession ListDeletedSessions RestoreSession GetUsage
+    ListApprovals DecideApproval AnswerClarificationQuestion
+    ListArtifacts GetArtifact DeleteArtifact SearchArtifacts GetArtifactContent GetArtifactStats
+""".split()
+ABOUT_NOBODYS_DATA = """
+    CreateSession UploadArtifact ListAgents GetAgent ListTools ListAvailableModels GetHealth GetCaller
+""".split()
+METHODS = {method.name: method for service in SERVICES for method in service.methods}
+TRANSPORTS = ("grpc", "http")
+SECRET = "canary"
+
+
+@module_fixture
+async def server(tmp_path_factory):
+    files = agents(default={"tools": {"builtin": ["contact_human"]}})
+    files["treadle.yaml"] = "storage: {retention: {keep_deleted_days: 1}}"
+    async with team_server(tmp_path_factory.mktemp("table"), files, http=True) as server:
+        async with httpx.AsyncClient(base_url=server.url, trust_env=False) as server.http:
+            yield server
+
+
+@dataclass
+class Belongings:
+    session: str
+    deleted: str
+    waiting: str  # a turn
+    question: str
+    artifact: str
+    trace: str
+
+    def request(self, method):
+        """Names these wherever the request has a place for them, and asks for everyone's."""
+        name = method.name
+        session = self.deleted if name == "RestoreSession" else self.session
+        if "Approval" in name or "Question" in name:
+            session = self.waiting.partition("/")[0]
+        wanted = {
+            "session_id": session,
+            "id": self.artifact
+            if "Artifact" in name
+            else self.waiting
+            if "Turn" in name
+            else self.question,
+            "question_id": self.question,
+            "trace_id": self.trace,
+            "all_users": True,
+            **dict.fromkeys(("query", "text", "prompt", "answer"), "word"),
+            **dict.fromkeys(("server_name", "user"), "x" if name in FOR_OPERATORS else ""),
+            "agent_id": "default",
+            "message": 1,
+            "provider": "openai",
+            "provider_names": ["openai/a", "openai/b"],
+            "verdict": "VERDICT_ANSWERED",
+        }
+        fields = {
+            key: value for key, value in wanted.items() if key in method.input_type.fields_by_name
+        }
+        return message_factory.GetMessageClass(method.input_type)(**fields)
+
+    def blanked(self, text):
+        for value in sorted(vars(self).values(), key=len, reverse=True):
+            text = text.replace(value, "ID")
+        return text
+
+
+def nobodys():
+    return Belongings(fresh(), fresh(), f"{fresh()}/1", f"apr_{fresh()}", fresh(), "ab" * 16)
+
+
+async def adas(server):
+    ada = server.clients["ada"]
+    server.model.will(SECRET, SECRET, call("contact_human", {"question": SECRET}))
+    done, deleted = [await ada.ask(f"word {SECRET}") for _ in range(2)]
+    await ada.loom.DeleteSession(session_pb2.DeleteSessionRequest(session_id=deleted.session_id))
+    turn = await ada.start(SECRET)
+
+    async def asked():
+        return (await ada.get_turn(turn.id)).approvals
+
+    upload = artifact_pb2.UploadArtifactRequest(
+        name=f"{SECRET}.txt", content=f"word {SECRET}".encode()
+    )
+    artifact = (await ada.loom.UploadArtifact(upload)).artifact
+    trace = await ada.loom.GetTrace(trace_pb2.GetTraceRequest(trace_id=done.id))
+    return Belongings(
+        done.session_id,
+        deleted.session_id,
+        turn.id,
+        (await eventually(asked))[0].id,
+        artifact.id,
+        trace.id,
+    )
+
+
+async def everything_of(server, user):
+    pieces = server.clients["olga"].store.ExportUser(store_pb2.ExportUserRequest(user=user))
+    return [(piece.path, piece.data) async for piece in pieces]
+
+
+async def outcome(server, transport, method, request, token, *, first_only=False):
+    """The status code's name, and all that was said."""
+    metadata = [*(bearer(token) if token else ()), ("x-user-id", "ada")]
+    if transport == "http":
+        return await over_http(server, method, request, dict(metadata))
+    kind = (
+        server.client.channel.unary_stream
+        if method.server_streaming
+        else server.client.channel.unary_unary
+    )
+    reply_type = message_factory.GetMessageClass(method.output_type)
+    rpc = kind(
+        f"/{method.containing_service.full_name}/{method.name}",
+        type(request).SerializeToString,
+        reply_type.FromString,
+    )(request, metadata=metadata)
+    try:
+        if not method.server_streaming:
+            return "OK", str(await rpc)
+        return "OK", str(await rpc.read() if first_only else [each async for each in rpc])
+    except grpc.aio.AioRpcError as error:
+        return error.code().name, error.details()
+    finally:
+        rpc.cancel()
+
+
+async def over_http(server, method, request, headers):
+    verb, template = options_of(method).http.split()
+    fields = MessageToDict(request, preserving_proto_field_name=True)
+    path = re.sub(r"\{(\w+)\}", lambda found: quote(fields.pop(found[1]), safe=""), template)
+    carried = {"params": fields} if verb in ("GET", "DELETE") else {"json": fields}
+    response = await server.http.request(verb, path, headers=headers, **carried)
+    if response.is_success:
+        return "OK", response.text
+    return code_pb2.Code.Name(response.json()["code"]), response.json()["message"]
+
+
+def test_every_rpc_has_a_rule_and_a_place_in_this_table():
+    expected = dict.fromkeys(FOR_OPERATORS, "operator") | dict.fromkeys(
+        ABOUT_OWN_DATA + ABOUT_NOBODYS_DATA, "caller"
+    )
+    assert {name: rule_of(method).role for name, method in METHODS.items()} == expected
+    assert len(METHODS) == sum(len(service.methods) for service in SERVICES)
+    assert len({options_of(method).http for method in METHODS.values()} - {""}) == len(METHODS)
+
+
+def test_no_service_of_the_protos_is_left_out():
+    protos = (ROOT / "proto").rglob("*.proto")
+    assert {
+        name
+        for file in protos
+        for name in re.findall(r"^  rpc (\w+)", file.read_text(), re.MULTILINE)
+    } == METHODS.keys()
+
+
+def test_an_rpc_without_a_rule_is_refused_even_to_an_operator():
+    unruled = rule_of(health_pb2.DESCRIPTOR.services_by_name["Health"].methods[0])
+    with pytest.raises(TreadleError, match="No rule"):
+        authorise(Caller("olga", "operator", "key"), unruled)
+
+
+@shares_server
+@pytest.mark.parametrize("transport", TRANSPORTS)
+async def test_nobody_and_the_wrong_role_are_refused(server, transport):
+    found, expected = {}, {}
+    for name, method in METHODS.items():
+        refusals = {"": "UNAUTHENTICATED", "tdl_guess": "UNAUTHENTICATED"}
+        if name in FOR_OPERATORS:
+            refusals |= {server.tokens[user]: "PERMISSION_DENIED" for user in ("ada", "pat")}
+        for number, (token, code) in enumerate(refusals.items()):
+            found[name, number] = (
+                await outcome(server, transport, method, nobodys().request(method), token)
+            )[0]
+            expected[name, number] = code
+    assert found == expected
+
+
+@shares_server
+@pytest.mark.parametrize("name", ABOUT_OWN_DATA)
+async def test_another_users_data_looks_like_none(server, name):
+    method, hers = METHODS[name], await adas(server)
+    before, asked = await everything_of(server, "ada"), len(server.model.requests)
+    server.model.otherwise = lambda request: str(request.texts)
+    strangers = ["bob"] if "Approval" in name or "Question" in name else ["bob", "pat"]
+
+    for transport in TRANSPORTS:
+        for user in strangers:
+            missing, token = nobodys(), server.tokens[user]
+            code, said = await outcome(server, transport, method, hers.request(method), token)
+            code_if_missing, said_if_missing = await outcome(
+                server, transport, method, missing.request(method), token
+            )
+            assert code == code_if_missing and code in ("OK", "NOT_FOUND"), said
+            assert code == "OK" or hers.blanked(said) == missing.blanked(said_if_missing)
+            assert SECRET not in said and hers.deleted not in said
+    if name == "StartTurn":
+        await eventually(lambda: len(server.model.requests) == asked + 8)
+    assert SECRET not in str(server.model.requests[asked:])
+    assert await everything_of(server, "ada") == before
+
+    # The same request does reach the data for its owner, or this test would show nothing.
+    own = await outcome(
+        server,
+        "grpc",
+        method,
+        hers.request(method),
+        server.tokens["ada"],
+        first_only=name in ("WatchTurn", "SubscribeToSession"),
+    )
+    assert own[0] == "OK", own
+    other = await outcome(server, "grpc", method, hers.request(method), server.tokens["bob"])
+    assert own != other
+    if name == "StartTurn":
+        await eventually(lambda: len(server.model.requests) == asked + 10)
+    await server.clients["ada"].cancel(hers.waiting)
+    for user in ("ada", "bob", "pat"):
+        for turn in await server.clients[user].list_turns(only_open=True):
+            await server.clients[user].wait(turn.id)
+
+
+@shares_server
+@pytest.mark.parametrize(
+    "name", [name for name in ABOUT_OWN_DATA if "user" in METHODS[name].input_type.fields_by_name]
+)
+async def test_only_an_operator_names_another_user(server, name):
+    request = nobodys().request(METHODS[name])
+    request.user = "ada"
+    for transport in TRANSPORTS:
+        for user in ("bob", "pat"):
+            assert (await outcome(server, transport, METHODS[name], request, server.tokens[user]))[
+                0
+            ] == "PERMISSION_DENIED"
