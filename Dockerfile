@@ -1,8 +1,9 @@
 # docker build --tag treadle .
 # docker run --volume "$PWD:/project:ro" --volume treadle-data:/data --env TREADLE_DB_KEY \
-#     --publish 127.0.0.1:60051:60051 --stop-timeout 30 treadle serve --insecure
+#     --publish 127.0.0.1:60051:60051 --publish 127.0.0.1:5006:5006 --stop-timeout 30 treadle
 #
-# Callers are not authenticated, so the server starts only with --insecure or TREADLE_INSECURE=1.
+# The server starts only with authentication, or with --insecure. To make the first key, end that
+# command with: keys create --data /data --user NAME --role operator
 # The stop timeout outlasts the 25 seconds that running turns get; Docker's default does not.
 
 ARG PYTHON_VERSION=3.11
@@ -33,7 +34,7 @@ USER 10001:10001
 WORKDIR /project
 # /cache holds local models, downloaded and converted. Name that volume to download them once.
 VOLUME ["/data", "/cache"]
-EXPOSE 60051
+EXPOSE 60051 5006
 # No shell in between, so that SIGTERM reaches the server and it drains.
 ENTRYPOINT ["treadle"]
 CMD ["serve"]

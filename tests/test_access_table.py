@@ -55,9 +55,11 @@ SECRET = "canary"
 async def server(tmp_path_factory):
     files = agents(default={"tools": {"builtin": ["contact_human"]}})
     files["treadle.yaml"] = "storage: {retention: {keep_deleted_days: 1}}"
-    async with team_server(tmp_path_factory.mktemp("table"), files, http=True) as server:
-        async with httpx.AsyncClient(base_url=server.url, trust_env=False) as server.http:
-            yield server
+    async with (
+        team_server(tmp_path_factory.mktemp("table"), files, http=True) as server,
+        httpx.AsyncClient(base_url=server.url, trust_env=False) as server.http,
+    ):
+        yield server
 
 
 @dataclass
