@@ -1,12 +1,16 @@
-"""A client that has none of our code or protos, and learns the API through reflection."""
+"""A client that has none of our code, and learns the API through reflection or from proto/."""
 
 import asyncio
 import json
 import os
 import shutil
+from functools import partial
 
 import pytest
+from access_support import team_server
 from support import ROOT, one_agent
+
+from treadle._proto.loom.v1 import session_pb2
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 
@@ -24,24 +28,23 @@ def program():
     return found
 
 
+async def run(program, server, *words, data=None, flags=()):
+    body = () if data is None else ("-d", json.dumps(data))
+    process = await asyncio.create_subprocess_exec(
+        *(program, "-plaintext", "-max-time", "30", *flags, *body, server.address, *words),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    output, errors = await process.communicate()
+    if process.returncode:
+        raise GrpcurlFailed(errors.decode())
+    return output.decode()
+
+
 @pytest.fixture
 async def grpcurl(program, serve):
-    server = await serve(one_agent())
-
-    async def run(*words, data=None):
-        body = () if data is None else ("-d", json.dumps(data))
-        process = await asyncio.create_subprocess_exec(
-            *(program, "-plaintext", "-max-time", "30", *body, server.address, *words),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        output, errors = await process.communicate()
-        if process.returncode:
-            raise GrpcurlFailed(errors.decode())
-        return output.decode()
-
-    return run
+    return partial(run, program, await serve(one_agent()))
 
 
 def json_documents(output):
@@ -92,3 +95,29 @@ async def test_it_checks_health(grpcurl, service):
     reply = await grpcurl("grpc.health.v1.Health/Check", data={"service": service})
 
     assert json.loads(reply) == {"status": "SERVING"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [(), ("-import-path", str(ROOT / "proto"), "-proto", "loom/v1/loom.proto")],
+    ids=["reflection", "protos"],
+)
+async def test_it_needs_a_token_once_there_are_keys(program, tmp_path, source):
+    async with team_server(tmp_path, one_agent()) as server:
+
+        def weave(*flags):
+            request = {"query": "Hello.", "session_id": "mine"}
+            method = "loom.v1.LoomService/Weave"
+            return run(program, server, method, data=request, flags=(*source, *flags))
+
+        with pytest.raises(GrpcurlFailed, match=r"Unauthenticated\s.*This server needs a token"):
+            await weave()
+        with pytest.raises(GrpcurlFailed, match=r"Unauthenticated\s.*none of this server's"):
+            await weave("-H", f"authorization: Bearer {server.tokens['ada'][:-4]}")
+        assert server.model.requests == []
+
+        reply = json.loads(await weave("-H", f"authorization: Bearer {server.tokens['ada']}"))
+
+        assert (reply["text"], reply["sessionId"]) == ("Done.", "mine")
+        listed = await server.clients["ada"].loom.ListSessions(session_pb2.ListSessionsRequest())
+        assert [session.id for session in listed.sessions] == ["mine"]
