@@ -1,0 +1,174 @@
+"""POST /v1/chat/completions."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, contextmanager
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+import msgspec
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from treadle.api.http.adapters import turns, wire
+from treadle.api.http.adapters.openai import replies
+from treadle.api.http.adapters.openai.requests import Chat, read_chat
+from treadle.api.http.adapters.openai.transcript import Transcript
+from treadle.api.rpcs.calls import Call
+from treadle.api.rpcs.questions import checked, traceparent_of
+from treadle.api.surface import Surface
+from treadle.core.entries import Asked, Entry
+from treadle.core.errors import Code, TreadleError
+from treadle.core.records import digest_of
+from treadle.core.tasks import in_daemon_thread
+from treadle.runtime.histories import Histories
+from treadle.runtime.turn import Heartbeat, Turn
+
+_QUICK_BYTES = 64 * 1024
+_REMEMBERED = 20_000
+_NAMES_SHOWN = 30
+
+
+class Completions:
+    def __init__(self, surface: Surface) -> None:
+        self._surface, self._histories = surface, Histories(surface.engine)
+        # Requests with no key whose turn runs, or has run a tool.
+        self._unrepeatable: OrderedDict[tuple[str, str, str], None] = OrderedDict()
+
+    async def create(self, request: Request, call: Call) -> ASGIApp:
+        data = await request.body()
+
+        def read() -> tuple[Chat, str]:
+            return read_chat(data), digest_of(data)
+
+        chat, digest = read() if len(data) <= _QUICK_BYTES else await in_daemon_thread(read)
+        named = unquote(
+            request.headers.get("x-session-id") or request.headers.get("session-id", "")
+        )
+        _warn(call, chat, named)
+        sent = call.owner, named, digest
+        if request.headers.get("x-stainless-retry-count", "0") != "0":
+            self._refuse_repeat(sent, call)
+        turn = await self._submit(call, chat, named)
+        with ExitStack() as held:
+            held.enter_context(turns.owned_by_call(turn))
+            held.enter_context(self._noting(sent, turn))
+            await turns.stored(turn)
+            call.facts["session_id"] = turn.session.id
+            answer = _Answer(self._surface, call, chat, turn, None if named else self._histories)
+            return _holding(await answer.response(), held.pop_all())
+
+    async def _submit(self, call: Call, chat: Chat, session_id: str) -> Turn:
+        agent = await turns.agent_named(self._surface, call, chat.model)
+        question = msgspec.structs.replace(
+            chat.question, key=call.idempotency_key, traceparent=traceparent_of(call)
+        )
+        checked(question, "The last message")
+        if not session_id:
+            return await self._histories.submit(call.owner, agent.id, chat.history, question)
+        return await self._surface.engine.runtime.submit(
+            call.owner, call.session(session_id).id, agent.id, question, watched=True
+        )
+
+    def _refuse_repeat(self, sent: tuple[str, str, str], call: Call) -> None:
+        """OpenAI's SDKs retry a lost connection by themselves, and send no key."""
+        if sent in self._unrepeatable and not call.idempotency_key:
+            raise TreadleError(
+                Code.ALREADY_EXISTS,
+                "This is the client's retry of a request whose tools may have run, so it is not "
+                "run again. Send an Idempotency-Key header, and a retry gets the first answer.",
+                "repeated_request",
+            )
+
+    @contextmanager
+    def _noting(self, sent: tuple[str, str, str], turn: Turn) -> Iterator[None]:
+        self._unrepeatable[sent] = None
+        if len(self._unrepeatable) > _REMEMBERED:
+            self._unrepeatable.popitem(last=False)
+        try:
+            yield
+        finally:
+            reply = turn.progress.last_reply
+            if not (turn.progress.tools.executions or (reply and reply.calls)):
+                self._unrepeatable.pop(sent, None)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    surface: Surface
+    call: Call
+    chat: Chat
+    turn: Turn
+    histories: Histories | None  # if the client keeps the history
+
+    async def response(self) -> ASGIApp:
+        """It begins only when it must, so that most failures have their HTTP status."""
+        turn, pulse = self.turn, turns.pulse_seconds(self.surface)
+        headers = replies.headers_of(self.call)
+        if self.chat.is_streamed:
+            return wire.event_stream(self._chunks(), pulse, headers)
+        async with aclosing(turns.follow(self.surface, self.call, turn)) as events:
+            async for event in events:
+                if isinstance(event, Heartbeat) and turn.progress.tools.undecided:
+                    return wire.slow_json(self._late(), pulse, headers)
+        return wire.as_json(await self._whole(), headers=headers)
+
+    async def _whole(self) -> replies.Json:
+        turns.raise_if_failed(self.turn)
+        await self._remember(self.turn.progress.answer)
+        return replies.completion(self.turn, self.chat.model)
+
+    async def _late(self) -> wire.Pieces:
+        try:
+            async for _ in turns.follow(self.surface, self.call, self.turn):
+                yield b""
+            reply = await self._whole()
+        except Exception as error:
+            _, reply = replies.error_reply(error, self.call)
+        yield msgspec.json.encode(reply)
+
+    async def _chunks(self) -> wire.Pieces:
+        turn, transcript = self.turn, Transcript()
+        yield self._chunk({"role": "assistant", "content": ""})
+        try:
+            async for event in turns.follow(self.surface, self.call, turn):
+                if isinstance(event, Entry) and isinstance(asked := event.body, Asked):
+                    yield self._chunk({"reasoning_content": f"{turns.waiting_note(asked)}\n"})
+                # A program reads an answer that has a schema, so nothing else may be in it.
+                is_prose = turn.agent and not turn.agent.model.settings.output_schema
+                text = transcript.tell(event) if is_prose else ""
+                yield self._chunk({"content": text}) if text else b""
+            turns.raise_if_failed(turn)
+            if text := transcript.settle(turn.progress.answer):
+                yield self._chunk({"content": text})
+            await self._remember(transcript.text)
+        except Exception as error:
+            yield wire.event(replies.error_reply(error, self.call)[1])
+            return
+        yield self._chunk({}, replies.finish_reason(turn))
+        if self.chat.wants_usage:
+            yield wire.event(replies.usage_chunk(turn, self.chat.model))
+        yield b"data: [DONE]\n\n"
+
+    def _chunk(self, delta: replies.Json, finish: str | None = None) -> bytes:
+        return wire.event(replies.chunk(self.turn, self.chat.model, delta, finish))
+
+    async def _remember(self, answer: str) -> None:
+        if self.histories:
+            await self.histories.remember(self.chat.history, self.turn, answer)
+
+
+def _holding(response: ASGIApp, held: ExitStack) -> ASGIApp:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        with held:
+            await response(scope, receive, send)
+
+    return respond
+
+
+def _warn(call: Call, chat: Chat, session_id: str) -> None:
+    if chat.ignored:
+        names = ", ".join(quote(name[:40]) for name in chat.ignored[:_NAMES_SHOWN])
+        call.warn(f"no effect, as the agent's file decides: {names}")
+    if session_id and chat.history.exchanges:
+        call.warn("the session is the history, so only the last user message was read")
