@@ -1,6 +1,5 @@
 """A keyed turn as an A2A task."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from treadle.api.http.adapters.turns import waiting_note
@@ -54,7 +53,8 @@ def task_of(turn: Turn, history_length: int | None = None, *, with_answer: bool 
     if with_answer and state_of(turn) == COMPLETED:
         task["artifacts"] = [_artifact(turn.progress.answer)]
     if history_length != 0:
-        task["history"] = list(_history(turn))[-(history_length or 0) :]
+        message_id = turn.question.key.split(":", 2)[2]
+        task["history"] = [_message(turn, message_id, "ROLE_USER", turn.question.text)]
     return task
 
 
@@ -78,15 +78,6 @@ def _status(turn: Turn) -> Json:
         name = asked.id if asked else f"{_id(turn)}/{turn.last_seq}"
         status["message"] = _message(turn, name, "ROLE_AGENT", note)
     return status
-
-
-def _history(turn: Turn) -> Iterator[Json]:
-    ledger, question = turn.progress.tools, turn.question
-    yield _message(turn, question.key.split(":", 2)[2], "ROLE_USER", question.text)
-    for asked in filter(_is_for_caller, ledger.asks.values()):
-        yield _message(turn, asked.id, "ROLE_AGENT", asked.question)
-        if (decided := ledger.decisions.get(asked.id)) and decided.text:
-            yield _message(turn, f"{asked.id}/answer", "ROLE_USER", decided.text)
 
 
 def _is_for_caller(asked: Asked) -> bool:
