@@ -15,7 +15,7 @@ from adapter_support import adapter_server, auth, decide, refunds, turn_comes_to
 from treadle._proto.treadle.v1 import access_pb2
 from treadle.api.http.adapters.openai.transcript import BEGINS_AGAIN, Transcript
 from treadle.runtime.turn import Draft
-from treadle.testing import Failure, Reply, call
+from treadle.testing import Failure, Reply, call, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 CHAT = "/v1/chat/completions"
@@ -311,6 +311,9 @@ async def test_a_card_gives_the_address_and_the_scheme(server):
     assert default.json()["supportedInterfaces"][0]["url"] == f"{server.url}/a2a/support"
     assert default.json()["securityRequirements"] == [{"schemes": {"bearer": {"list": []}}}]
     assert (await server.http.get("/.well-known/agent-card.json")).status_code == 404
+    odd = f"{server.url}/a2a/sales%2FEU%20%C3%A9"
+    card = (await server.http.get(f"{odd}/.well-known/agent-card.json")).json()
+    assert card["supportedInterfaces"][0]["url"] == odd
 
 
 async def test_a_task_is_a_keyed_turn_that_only_its_user_and_agent_see(server):
@@ -385,3 +388,28 @@ async def test_bad_a2a_calls_have_their_codes(server):
         ("ListTasks", {"status": "done"}, -32602),
     ]:
         assert await a2a(server, method, **params) == code, (method, params)
+
+
+async def test_bad_mcp_messages_are_refused_and_leaving_cancels_the_turn(server):
+    for body in (rpc("dance"), rpc("tools/call"), rpc(7), rpc("tools/list") | {"params": 1}):
+        reply = await server.http.post("/mcp", json=body, headers=MCP)
+        assert (events(reply.text) or [reply.json()])[0]["error"]["code"] <= -32600
+
+    server.model.will(Reply("Half way", hold=asyncio.Event()))
+    arguments = {"message": "a", "session_id": "left"}
+    body = rpc("tools/call", name="support", arguments=arguments, _meta={"progressToken": 5})
+    server.model.requests.clear()
+    async with server.http.stream("POST", "/mcp", json=body, headers=MCP):
+        await eventually(lambda: server.model.requests)
+    await turn_comes_to(server, "left", "CANCELLED")
+
+
+async def test_denials_and_acting_for_another_user_are_audited(server):
+    await chat(server, "a", headers=auth(server, "olga") | {"x-user-id": "ada"})
+    await chat(server, "a", model="small", headers=auth(server, "lim"))
+    request = access_pb2.ListAuditEventsRequest(limit=2)
+    found = (await server.clients["olga"].access.ListAuditEvents(request)).events
+    assert {(event.user, event.action, event.outcome) for event in found} == {
+        ("olga", f"POST {CHAT}", "ok"),
+        ("lim", f"POST {CHAT}", "permission_denied"),
+    }

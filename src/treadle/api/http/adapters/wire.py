@@ -45,6 +45,13 @@ def failure(error: Exception, call: Call) -> tuple[int, str]:
     return HTTP_STATUS.get(status.code, 500), status.message
 
 
+def warnings_of(call: Call) -> dict[str, str]:
+    """As a header, in HTTP's own form."""
+    texts = (text for name, text in call.trailers if name == "warning")
+    value = ", ".join(f'299 - "{text}"' for text in texts)
+    return {"warning": value} if value else {}
+
+
 def as_json(value: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 

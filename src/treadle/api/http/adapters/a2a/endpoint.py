@@ -88,7 +88,7 @@ class _Exchange:
         return {"jsonrpc": "2.0", "id": self._envelope.id, "result": result}
 
     def _now(self, result: object) -> ASGIApp:
-        return wire.as_json(self._reply(result))
+        return wire.as_json(self._reply(result), headers=wire.warnings_of(self._methods.call))
 
     def _later(self, results: Results, *, as_events: bool) -> ASGIApp:
         encode = wire.event if as_events else msgspec.json.encode
@@ -102,4 +102,5 @@ class _Exchange:
                 yield encode(error_reply(error, self._methods.call, self._envelope.id, _CODES)[1])
 
         respond = wire.event_stream if as_events else wire.slow_json
-        return respond(pieces(), pulse_seconds(self._methods.surface))
+        surface, call = self._methods.surface, self._methods.call
+        return respond(pieces(), pulse_seconds(surface), wire.warnings_of(call))

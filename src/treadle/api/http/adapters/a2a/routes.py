@@ -36,7 +36,7 @@ async def _card(surface: Surface, request: Request, call: Call) -> Response:
             raise
         message = f"No agent is the default. Each one's card is at /a2a/AGENT{_CARD}."
         raise TreadleError(Code.NOT_FOUND, message) from None
-    segment = agent.id if "/" in agent.name or not agent.name.strip(".") else agent.name
+    segment = agent.name if agent.name.strip(".") else agent.id  # clients resolve "." and ".."
     url = f"{request.url.scheme}://{request.url.netloc}/a2a/{quote(segment, safe='')}"
     about = {"name": agent.name, "description": description_of(agent)}
     card: dict[str, object] = {

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from treadle.api.http.adapters.wire import as_json, failure
+from treadle.api.http.adapters.wire import as_json, failure, warnings_of
 from treadle.api.rpcs.calls import Call
 from treadle.core.records import digest_of
 from treadle.runtime.turn import Turn
@@ -51,7 +51,8 @@ def refuse(error: Exception, call: Call) -> Response:
 
 def headers_of(call: Call) -> dict[str, str]:
     session_id = call.facts.get("session_id")
-    return {"x-session-id": quote(session_id, safe=":/@")} if session_id else {}
+    named = {"x-session-id": quote(session_id, safe=":/@")} if session_id else {}
+    return named | warnings_of(call)
 
 
 def _envelope(turn: Turn, model: str, kind: str) -> Json:
