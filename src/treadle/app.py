@@ -15,6 +15,7 @@ from typing import TextIO
 from treadle.api.listeners import listening
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log, log_to
+from treadle.core.tally import Tally
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Compiler
@@ -91,7 +92,8 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         runtime = Runtime(registry, cache, services)
         sessions = Sessions(session_store, cache, memory, spec.storage.retention.keep_deleted_days)
         retention = Retention(sessions, artifacts, AuditStore(database), spec.storage.retention)
-        await stack.enter_async_context(exporting(settings, cache, session_store, registry))
+        tally = Tally()
+        await stack.enter_async_context(exporting(settings, cache, session_store, registry, tally))
         stack.push_async_callback(runtime.drain, 0)
         try:
             await registry.load()
@@ -120,6 +122,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             toolbox,
             artifacts,
             retention,
+            tally,
             time.time(),
         )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from treadle.core.tally import Tally
 from treadle.providers.selection import Providers
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
@@ -32,6 +33,7 @@ class Engine:
     toolbox: Toolbox
     artifacts: ArtifactStore
     retention: Retention
+    tally: Tally
     started_at: float
 
     @property

@@ -107,6 +107,10 @@ class Runtime:
             record = session.record or await self._store.get(turn.session)
         return trace_id_of(record, turn.number) if record else ""
 
+    @property
+    def open_turns(self) -> int:
+        return len(self._tasks)
+
     def turns_of(self, agent_id: str) -> list[Turn]:
         return [turn for turn in self._tasks if turn.agent_id == agent_id]
 

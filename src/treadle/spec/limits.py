@@ -12,6 +12,16 @@ class Limits(Spec):
     yaml_nesting: int = Field(64, ge=8, le=200, description="The depth of a YAML document.")
     yaml_nodes: PositiveInt = Field(200_000, description="A file's nodes, with aliases expanded.")
     request_bytes: int = Field(16 * MIB, ge=1024, le=1024 * MIB, description="One request.")
+    http_header_bytes: int = Field(
+        64 * 1024, ge=1024, le=MIB, description="An HTTP request's URL and headers."
+    )
+    http_connections: PositiveInt = Field(1_000, description="Open HTTP connections.")
+    http_stall_seconds: float = Field(
+        10, gt=0, le=3600, description="A TLS handshake, HTTP headers, or a pause in a body."
+    )
+    http_transfer_seconds: float = Field(
+        120, gt=0, le=86400, description="Sending an HTTP body, or taking a reply that waits."
+    )
     tool_result_bytes: PositiveInt = Field(64 * MIB, description="One stored tool result.")
     query_seconds: int = Field(10, ge=1, le=3600, description="One SQL query over a result.")
     waiting_turns: int = Field(64, ge=0, description="Turns waiting on one session.")

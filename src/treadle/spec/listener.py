@@ -11,6 +11,7 @@ from treadle.spec.fields import NoEffect, Spec
 from treadle.spec.tls import TlsSpec
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+HostName = Annotated[str, Field(pattern=r"^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])$")]
 
 
 class ListenerSpec(Spec):
@@ -30,6 +31,9 @@ class ListenerSpec(Spec):
         (), description="The variables that an agent sent by RPC may expand."
     )
     http_port: Port = Field(5006, description="0 turns HTTP off. With `port: 0`, a free one.")
+    allowed_hosts: tuple[HostName, ...] = Field(
+        (), description="More names that HTTP's Host header may hold, without a port."
+    )
     cors: CorsSpec = CorsSpec()
     insecure_admin: Annotated[bool, NoEffect("AdminService is for operators")] = False
     tls: TlsSpec = TlsSpec()

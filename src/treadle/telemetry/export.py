@@ -1,4 +1,4 @@
-"""Watching the journal, and exporting each turn once, when it ends."""
+"""Watching the journal, and counting and exporting each turn once, when it ends."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -10,6 +10,7 @@ from treadle.core.entries import Ended, Entry, ModelCall
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionRecord
+from treadle.core.tally import Tally
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.trace_ids import span_id_of, trace_id_of
 from treadle.registry.registry import Registry
@@ -20,8 +21,9 @@ from treadle.spec.agent import AgentSpec
 from treadle.spec.settings import Settings
 from treadle.store.sessions import SessionStore
 from treadle.telemetry import names
+from treadle.telemetry.metrics import Meter, measurements
 from treadle.telemetry.reading import read_tree
-from treadle.telemetry.spans import model_span
+from treadle.telemetry.spans import Span, model_span
 from treadle.telemetry.targets import captures_content, targets_of
 from treadle.telemetry.tree import Tree
 
@@ -34,14 +36,20 @@ _CLOSING_SECONDS = 2
 
 @asynccontextmanager
 async def exporting(
-    settings: Settings, cache: SessionCache, store: SessionStore, registry: Registry[Deployment]
+    settings: Settings,
+    cache: SessionCache,
+    store: SessionStore,
+    registry: Registry[Deployment],
+    tally: Tally,
 ) -> AsyncIterator[None]:
-    """Does nothing, and imports nothing, unless there is a target. Raises StartupError."""
+    """Counts into `tally` if HTTP is on, and exports if there is a target. Raises StartupError."""
     spec = settings.spec.observability
-    if not (targets := targets_of(spec, settings.environ)):
+    targets = targets_of(spec, settings.environ)
+    with_content = "traces" in targets and captures_content(spec, settings.environ)
+    meters: list[Meter] = [tally.add] if settings.spec.server.http_port else []
+    if not (targets or meters):
         yield
         return
-    with_content = "traces" in targets and captures_content(spec, settings.environ)
 
     def start() -> "Otlp":
         from treadle.telemetry.otlp import Otlp
@@ -51,11 +59,13 @@ async def exporting(
         except Exception as error:  # the SDK has no one class for a bad setting
             raise StartupError(f"Cannot export with these OTEL_* variables: {error}") from None
 
-    otlp = await in_daemon_thread(start)
-    watcher = _Watcher(otlp, store, registry, _CHARACTERS if with_content else 0)
+    otlp = await in_daemon_thread(start) if targets else None
+    if otlp:
+        meters += otlp.meters
+        places = {signal: target.label for signal, target in targets.items()}
+        log.info("exporting", **places, content=with_content)
+    watcher = _Watcher(otlp, meters, store, registry, _CHARACTERS if with_content else 0)
     cache.observers.append(watcher.observe)
-    places = {signal: target.label for signal, target in targets.items()}
-    log.info("exporting", **places, content=with_content)
     try:
         yield
     finally:
@@ -65,10 +75,15 @@ async def exporting(
 
 class _Watcher:
     def __init__(
-        self, otlp: "Otlp", store: SessionStore, registry: Registry[Deployment], characters: int
+        self,
+        otlp: "Otlp | None",
+        meters: Sequence[Meter],
+        store: SessionStore,
+        registry: Registry[Deployment],
+        characters: int,
     ) -> None:
         self._otlp, self._store, self._registry = otlp, store, registry
-        self._characters = characters
+        self._meters, self._characters = meters, characters
         self._trees: WeakKeyDictionary[Turn, Tree] = WeakKeyDictionary()
         self._reading: set[asyncio.Task[None]] = set()  # at most the turns that were left open
 
@@ -83,7 +98,8 @@ class _Watcher:
         try:
             async with asyncio.timeout(_CLOSING_SECONDS):
                 await asyncio.gather(*self._reading)
-                await asyncio.gather(*map(in_daemon_thread, self._otlp.closers))
+                if self._otlp:
+                    await asyncio.gather(*map(in_daemon_thread, self._otlp.closers))
         except TimeoutError:
             log.warning("the collector is slow or away, so the last traces and metrics are lost")
         finally:
@@ -118,7 +134,7 @@ class _Watcher:
 
     def _send(self, tree: Tree, agent: AgentSpec | None) -> None:
         spans = tree.spans(self._registry.name_of(tree.agent_id))
-        self._otlp.send(spans, tree.trace_id, tree.traceparent, agent or self._live(tree.agent_id))
+        self._publish(spans, tree.trace_id, tree.traceparent, agent or self._live(tree.agent_id))
 
     def _send_alone(self, session: SessionRecord, entry: Entry, call: ModelCall) -> None:
         """A call outside any turn, such as a summary, is a trace of its own."""
@@ -129,7 +145,20 @@ class _Watcher:
             names.CONVERSATION: session.id,
             names.USER: session.owner,
         }
-        self._otlp.send([span], trace_id, "", self._live(agent_id))
+        self._publish([span], trace_id, "", self._live(agent_id))
+
+    def _publish(
+        self, spans: Sequence[Span], trace_id: str, traceparent: str, agent: AgentSpec | None
+    ) -> None:
+        """An agent that is gone may have forbidden tracing, so it is only counted."""
+        tags = agent.observability.tags if agent else {}
+        if self._meters and (agent is None or agent.observability.export_metrics):
+            for measurement in measurements(spans, tags):
+                for meter in self._meters:
+                    meter(*measurement)
+        is_traced = agent and agent.observability.export_traces and agent.config.enable_tracing
+        if self._otlp and self._otlp.traces and is_traced:
+            self._otlp.traces.send(spans, trace_id, traceparent, tags)
 
     def _live(self, agent_id: str) -> AgentSpec | None:
         with suppress(TreadleError):

@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import (
     SERVICE_NAME,
@@ -22,10 +23,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from treadle import __version__
+from treadle.core.tally import Instrument, Labels
 from treadle.core.trace_ids import parent_in
-from treadle.spec.agent import AgentSpec
 from treadle.telemetry import names
-from treadle.telemetry.metrics import Metrics
+from treadle.telemetry.metrics import INSTRUMENTS, Meter
 from treadle.telemetry.spans import Span
 from treadle.telemetry.targets import Signal, Target
 
@@ -42,26 +43,34 @@ class Otlp:
     def __init__(self, targets: Mapping[Signal, Target], *, with_content: bool) -> None:
         ours = {SERVICE_NAME: "treadle", SERVICE_VERSION: __version__}
         resource = Resource.create(ours).merge(OTELResourceDetector().detect())
-        self._traces, self._metrics = None, None
+        self.traces: _Traces | None = None
+        self.meters: list[Meter] = []
         self.closers: list[Callable[[], object]] = []  # each sends what is left, and may block
         if target := targets.get("traces"):
-            self._traces = _Traces(resource, _exporter("traces", target), with_content)
-            self.closers.append(self._traces.provider.shutdown)
+            self.traces = _Traces(resource, _exporter("traces", target), with_content)
+            self.closers.append(self.traces.provider.shutdown)
         if target := targets.get("metrics"):
-            reader = PeriodicExportingMetricReader(_exporter("metrics", target))
-            self._metrics = Metrics(resource, [reader])
-            self.closers.append(self._metrics.provider.shutdown)
+            provider = MeterProvider(
+                [PeriodicExportingMetricReader(_exporter("metrics", target))],
+                resource,
+                exemplar_filter=AlwaysOffExemplarFilter(),
+                shutdown_on_exit=False,
+            )
+            self.meters.append(_meter(provider))
+            self.closers.append(provider.shutdown)
 
-    def send(
-        self, spans: Sequence[Span], trace_id: str, traceparent: str, agent: AgentSpec | None
-    ) -> None:
-        """An agent that is gone may have forbidden tracing, so it is only counted."""
-        tags = agent.observability.tags if agent else {}
-        if self._metrics and (agent is None or agent.observability.export_metrics):
-            self._metrics.record(spans, tags)
-        is_traced = agent and agent.observability.export_traces and agent.config.enable_tracing
-        if self._traces and is_traced:
-            self._traces.send(spans, trace_id, traceparent, tags)
+
+def _meter(provider: MeterProvider) -> Meter:
+    meter = provider.get_meter("treadle", __version__)
+    takers: dict[Instrument, Callable[[float, Labels], None]] = {}
+    for each in INSTRUMENTS:
+        if each.bounds:
+            takers[each] = meter.create_histogram(
+                each.name, each.unit, each.about, explicit_bucket_boundaries_advisory=each.bounds
+            ).record
+        else:
+            takers[each] = meter.create_counter(each.name, each.unit, each.about).add
+    return lambda instrument, value, labels: takers[instrument](value, labels)
 
 
 class _GivenIds(IdGenerator):

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.json_format import MessageToDict
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp
 
 from treadle.api.access.rules import Rule
 from treadle.api.rpcs.calls import Call
+from treadle.core.errors import Code, TreadleError
 
 # By gRPC's numbers, as grpc-gateway maps them.
 HTTP_STATUS = {
@@ -28,6 +30,14 @@ HTTP_STATUS = {
 }
 
 
+class Refusal(TreadleError):
+    """One for which HTTP has a better status than its code maps to."""
+
+    def __init__(self, status: int, message: str, code: Code = Code.INVALID_ARGUMENT) -> None:
+        super().__init__(code, message)
+        self.status = status
+
+
 def as_status(error: Exception, call: Call) -> Response:
     status = call.status_of(error)
     return JSONResponse(MessageToDict(status), HTTP_STATUS.get(status.code, 500))
@@ -41,3 +51,4 @@ class Route:
     # It may read the body, which is bounded in size and time. It may raise TreadleError.
     handle: Callable[[Request, Call], Awaitable[ASGIApp]]
     refuse: Callable[[Exception, Call], Response] = as_status  # also for the gate's refusals
+    rpc: MethodDescriptor | None = None  # whose messages it carries

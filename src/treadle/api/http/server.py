@@ -1,61 +1,130 @@
-"""The HTTP listener."""
+"""The HTTP listener. It accepts by itself, so that a TLS handshake counts and has a deadline."""
 
 import asyncio
+import errno
 import socket
-from contextlib import nullcontext
+from contextlib import suppress
 
-import uvicorn
-from starlette.requests import Request
-from starlette.routing import compile_path
-from starlette.types import Receive, Scope, Send
+from uvicorn import Config
+from uvicorn.server import ServerState
 
-from treadle.api.access.rules import Rule
-from treadle.api.http.adapters.a2a import routes as a2a
-from treadle.api.http.adapters.mcp import routes as mcp
-from treadle.api.http.adapters.openai import routes as openai
-from treadle.api.http.routes import as_status
-from treadle.api.rpcs.calls import Call
+from treadle.api.http.application import Application
+from treadle.api.http.connection import Connection, last_words
 from treadle.api.surface import Surface
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, StartupError
+from treadle.core.logs import log
+from treadle.core.tasks import cancel_and_wait, cancel_or_abandon
+from treadle.spec.listener import ListenerSpec
+
+_BACKLOG = 2048
+_LOOK_SECONDS = 0.01
+_NO_FILES_SECONDS = 1
 
 
 class HttpListener:
     def __init__(self, surface: Surface) -> None:
-        self._surface, spec = surface, surface.engine.spec.server
-        is_free = spec.port == 0 and "http_port" not in spec.model_fields_set
-        self._socket = socket.create_server((spec.host, 0 if is_free else spec.http_port))
+        """Binds the settings' port. Raises StartupError."""
+        spec, self._limits = surface.engine.spec.server, surface.engine.spec.limits
+        self._config = Config(
+            Application(surface),
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            proxy_headers=False,
+            log_config=None,
+        )
+        self._config.load()
+        self._tls = surface.tls.ssl_context() if surface.tls else None
+        self._state = ServerState()
+        self._accepting: list[asyncio.Task[None]] = []
+        self._opening: set[asyncio.Task[None]] = set()
+        self._socket = _bind(spec)
         port = self._socket.getsockname()[1]
         surface.engine.toolbox.host.ports.add(port)
-        surface.addresses.http = f"{'https' if surface.tls else 'http'}://{spec.host}:{port}"
-        self._routes = [r for part in (openai, mcp, a2a) for r in part.routes(surface)]
-        config = uvicorn.Config(self._app, interface="asgi3", lifespan="off", log_config=None)
-        config.load()
-        config.ssl = surface.tls.ssl_context() if surface.tls else None
-        self._server = uvicorn.Server(config)
-        self._server.capture_signals = nullcontext  # type: ignore
+        host = f"[{spec.host}]" if ":" in spec.host else spec.host
+        surface.addresses.http = f"{'https' if self._tls else 'http'}://{host}:{port}"
 
     async def start(self) -> None:
-        self._task = asyncio.create_task(self._server.serve([self._socket]))
+        self._accepting.append(asyncio.create_task(self._accept()))
 
     async def stop(self, seconds: float) -> None:
-        self._server.config.timeout_graceful_shutdown = int(seconds)
-        self._server.should_exit = True
-        await self._task
+        """Replies that are under way get that long."""
+        await cancel_and_wait([*self._accepting, *self._opening])
+        self._socket.close()
+        connections = self._state.connections
+        for connection in list(connections):
+            connection.shutdown()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while connections:  # noqa: ASYNC110
+                    await asyncio.sleep(_LOOK_SECONDS)
+        for connection in list(connections):
+            connection.transport.abort()
+        await cancel_or_abandon(list(self._state.tasks))
 
-    async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        call, refuse = Call(dict(request.headers), lambda: "http"), as_status
-        try:
-            for route in self._routes:
-                found = compile_path(route.path)[0].match(scope["path"])
-                if found and route.method == request.method:
-                    scope["path_params"], refuse = found.groupdict(), route.refuse
-                    await self._surface.gate.admit(call, route.rule)
-                    response = await route.handle(request, call)
-                    break
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                client, _ = await loop.sock_accept(self._socket)
+            except ConnectionError:
+                continue
+            except OSError as error:
+                log.warning("cannot accept an HTTP connection", why=error.strerror)
+                await asyncio.sleep(_NO_FILES_SECONDS)
+                continue
+            if len(self._state.connections) + len(self._opening) < self._limits.http_connections:
+                self._opening.add(task := asyncio.create_task(self._open(client)))
+                task.add_done_callback(self._opening.discard)
             else:
-                await self._surface.gate.admit(call, Rule("unknown route", "caller"))
-                raise TreadleError(Code.NOT_FOUND, "There is no such route.")
-        except Exception as error:
-            response = refuse(error, call)
-        await response(scope, receive, send)
+                self._turn_away(client)
+
+    async def _open(self, client: socket.socket) -> None:
+        seconds = self._limits.http_stall_seconds if self._tls else None
+        try:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(self._config, self._state, self._limits),
+                client,
+                ssl=self._tls,
+                ssl_handshake_timeout=seconds,
+                ssl_shutdown_timeout=seconds,
+            )
+        except OSError as error:  # a handshake that failed or stalled
+            log.debug("an HTTP connection did not open", why=type(error).__name__)
+            client.close()
+
+    def _turn_away(self, client: socket.socket) -> None:
+        with client, suppress(OSError):
+            if not self._tls:  # else saying why would cost a handshake
+                limit = self._limits.http_connections
+                why = f"The server has {limit} connections (limits.http_connections). Try later."
+                client.setblocking(False)
+                client.send(last_words(503, why, Code.UNAVAILABLE))
+
+
+def _bind(spec: ListenerSpec) -> socket.socket:
+    def on(port: int) -> socket.socket:
+        bound = socket.create_server(
+            (spec.host, port),
+            family=socket.AF_INET6 if ":" in spec.host else socket.AF_INET,
+            backlog=_BACKLOG,
+            dualstack_ipv6=spec.host == "::" and socket.has_dualstack_ipv6(),
+        )
+        bound.setblocking(False)
+        return bound
+
+    is_asked = "http_port" in spec.model_fields_set
+    port = spec.http_port if is_asked or spec.port else 0
+    try:
+        return on(port)
+    except OSError as error:
+        if is_asked or not port or error.errno != errno.EADDRINUSE:
+            why = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            raise StartupError(
+                f"HTTP cannot have port {port} of {spec.host}: {why}. Choose another with "
+                "--http-port, or turn HTTP off with --http-port 0."
+            ) from None
+    log.warning(f"the HTTP port {port} is in use, so a free one is taken; see --http-port")
+    return on(0)

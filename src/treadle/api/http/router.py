@@ -1,0 +1,42 @@
+"""Finding a request's route. Paths are matched still encoded, so a variable may hold any text."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from treadle.api.http.routes import Refusal, Route
+
+VARIABLE = re.compile(r"\{(\w+)(:path)?\}")
+
+
+class Router:
+    def __init__(self, routes: Iterable[Route]) -> None:
+        # The more of a path is literal, the sooner it is tried.
+        ordered = sorted(routes, key=lambda route: -len(VARIABLE.sub("", route.path)))
+        self._patterns = [(_pattern(route.path), route) for route in ordered]
+
+    def find(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
+        for pattern, route in self._patterns:
+            is_probe = method == "HEAD" and route.method == "GET" and route.rule.role == "anyone"
+            if (is_probe or route.method == method) and (found := pattern.fullmatch(path)):
+                return route, found.groupdict()
+        return None, {}
+
+    def methods(self, path: str) -> list[str]:
+        return sorted({route.method for each, route in self._patterns if each.fullmatch(path)})
+
+
+def decoded(variables: dict[str, str]) -> dict[str, str]:
+    try:
+        return {name: unquote(text, errors="strict") for name, text in variables.items()}
+    except UnicodeDecodeError:
+        raise Refusal(400, "The path is not percent-encoded UTF-8.") from None
+
+
+def _pattern(path: str) -> re.Pattern[str]:
+    source, end = "", 0
+    for found in VARIABLE.finditer(path):
+        source += re.escape(path[end : found.start()])
+        source += f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})"
+        end = found.end()
+    return re.compile(source + re.escape(path[end:]))
