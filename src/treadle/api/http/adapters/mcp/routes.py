@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from treadle.api.http.adapters.jsonrpc import error_reply, refuse
 from treadle.api.http.adapters.turns import route
 from treadle.api.http.adapters.wire import as_json, decoded, invalid
+from treadle.api.http.decoding import by_size
 from treadle.api.http.routes import Route
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
@@ -26,7 +27,7 @@ def routes(surface: Surface) -> list[Route]:
     async def post(request: Request, call: Call) -> ASGIApp:
         nonlocal endpoint
         body = await request.body()
-        message = decoded(body)
+        message = await by_size(len(body), lambda: decoded(body))
         if not (isinstance(message, dict) and message.get("jsonrpc") == "2.0"):
             raise invalid("Send one JSON-RPC 2.0 message, as an object.", "invalid_request")
         if endpoint is None:  # the SDK takes a second to import

@@ -14,17 +14,16 @@ from treadle.api.http.adapters import turns, wire
 from treadle.api.http.adapters.openai import replies
 from treadle.api.http.adapters.openai.requests import Chat, read_chat
 from treadle.api.http.adapters.openai.transcript import Transcript
+from treadle.api.http.decoding import by_size
 from treadle.api.rpcs.calls import Call
 from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.api.surface import Surface
 from treadle.core.entries import Asked, Entry
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import digest_of
-from treadle.core.tasks import in_daemon_thread
 from treadle.runtime.histories import Histories
 from treadle.runtime.turn import Heartbeat, Turn
 
-_QUICK_BYTES = 64 * 1024
 _REMEMBERED = 20_000
 _NAMES_SHOWN = 30
 
@@ -37,11 +36,7 @@ class Completions:
 
     async def create(self, request: Request, call: Call) -> ASGIApp:
         data = await request.body()
-
-        def read() -> tuple[Chat, str]:
-            return read_chat(data), digest_of(data)
-
-        chat, digest = read() if len(data) <= _QUICK_BYTES else await in_daemon_thread(read)
+        chat, digest = await by_size(len(data), lambda: (read_chat(data), digest_of(data)))
         named = unquote(
             request.headers.get("x-session-id") or request.headers.get("session-id", "")
         )
