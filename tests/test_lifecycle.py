@@ -276,17 +276,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
         load_settings(tmp_path, environ={"TREADLE_SERVER_PORT": "x"})
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "server: {tls: {enabled: true}}",
-        "server: {auth: {enabled: yes}}",
-        "storage: {backend: postgres}",
-    ],
-)
-def test_a_protection_that_cannot_be_given_stops_the_server(tmp_path, text):
-    (tmp_path / "treadle.yaml").write_text(text)
-    with pytest.raises(
-        SpecError, match=r"treadle\.yaml:1: this version (cannot|has no PostgreSQL)"
-    ):
+def test_a_store_that_cannot_be_given_stops_the_server(tmp_path):
+    (tmp_path / "treadle.yaml").write_text("storage: {backend: postgres}")
+    with pytest.raises(SpecError, match=r"treadle\.yaml:1: this version has no PostgreSQL"):
         load_settings(tmp_path, environ={})

@@ -39,6 +39,6 @@ async def embed(
         async with (
             running(settings) as engine,
             listening(engine, socket=Path(private, "socket")) as addresses,
-            Client(addresses.grpc) as client,
+            Client(addresses.grpc, tls=False) as client,
         ):
             yield client

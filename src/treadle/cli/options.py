@@ -10,7 +10,7 @@ from treadle.core.text import well_formed
 
 C = TypeVar("C", bound=Callable[..., Any])
 SERVER, USER, AS_JSON = "treadle.server", "treadle.user", "treadle.as_json"
-TOKEN = "treadle.token"
+TOKEN, TLS = "treadle.token", "treadle.tls"
 INT32_MAX = 2**31 - 1
 TEXT = click.types.FuncParamType(well_formed)  # arguments may be any bytes, and protobuf is UTF-8
 TEXT.name = "text"
@@ -36,6 +36,39 @@ def _remembered(key: str) -> dict[str, Any]:
     return {"expose_value": False, "callback": remember}
 
 
+class _TlsOption(click.Option):
+    """Taken by every client command, and listed only by `treadle --help`."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        return None if ctx.parent else super().get_help_record(ctx)
+
+
+def _tls_option(flag: str, metavar: str | None, text: str) -> Callable[[C], C]:
+    """It is kept under the name of the variable that it overrides."""
+    variable = f"TREADLE{flag[1:].replace('-', '_').upper()}"
+
+    def remember(context: click.Context, option: click.Parameter, value: object) -> None:
+        if value:
+            context.meta.setdefault(TLS, {}).update({"TREADLE_TLS": "1", variable: str(value)})
+
+    return click.option(
+        flag,
+        cls=_TlsOption,
+        is_flag=not metavar,
+        metavar=metavar,
+        help=f"{text}  [default: {variable}]",
+        expose_value=False,
+        callback=remember,
+    )
+
+
+_TLS_OPTIONS = (
+    ("--tls", None, "Call the server over TLS. The next four imply it."),
+    ("--tls-ca-file", "FILE", "Trust this authority or self-signed certificate."),
+    ("--tls-server-name", "NAME", "The name to expect in the server's certificate."),
+    ("--tls-cert-file", "FILE", "Your certificate, for mutual TLS."),
+    ("--tls-key-file", "FILE", "Its private key."),
+)
 _address_option = click.option(
     "--server",
     type=TEXT,
@@ -77,6 +110,8 @@ def wants_json() -> bool:
 
 
 def server_option(command: C) -> C:
+    for option in reversed(_TLS_OPTIONS):
+        command = _tls_option(*option)(command)
     return _address_option(_user_option(_token_option(command)))
 
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import click
 import grpc
 
-from treadle.cli.options import SERVER, TOKEN, USER, json_option, server_option, wants_json
+from treadle.cli.options import SERVER, TLS, TOKEN, USER, json_option, server_option, wants_json
 from treadle.cli.output import CommandError
-from treadle.client import DEFAULT_SERVER, CallError, Client
+from treadle.client import DEFAULT_SERVER, CallError, Client, Tls
 from treadle.core.text import well_formed
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Remote:
     as_json: bool
     user: str
     token: str = field(repr=False)
+    tls: Tls | bool = False
 
     def run(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Raises CallFailed. Ctrl-C cancels the calls under way, then raises KeyboardInterrupt."""
@@ -55,7 +56,7 @@ class Remote:
 
     async def _run(self, work: Callable[[Client], Awaitable[T]]) -> T:
         try:
-            client = Client(self.address, user=self.user, token=self.token)
+            client = Client(self.address, user=self.user, token=self.token, tls=self.tls)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         async with client:
@@ -71,11 +72,15 @@ def chosen_remote() -> Remote:
     address = given.get(SERVER) or _usual_address()
     user = given.get(USER) or os.environ.get("TREADLE_USER", "")
     token = given.get(TOKEN) or os.environ.get("TREADLE_TOKEN", "")
-    return Remote(well_formed(address), wants_json(), user, token)
+    try:
+        tls = Tls.from_variables({**os.environ, **given.get(TLS, {})})
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    return Remote(well_formed(address), wants_json(), user, token, tls)
 
 
 def with_remote(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --server, --as, --token and --json, and passes them as a Remote, the first argument."""
+    """Adds --server, --as, --token, --tls* and --json, passed as a Remote, the first argument."""
 
     @functools.wraps(command)
     def invoke(**arguments: Any) -> None:

@@ -15,6 +15,7 @@ from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
 from treadle.client.connection import CLOSED, DEFAULT_SERVER, LOST, Connection
 from treadle.client.requests import decide_request, start_request
+from treadle.client.tls import Tls
 from treadle.client.values import Approval, CallError, Decision, Turn, TurnOptions
 from treadle.client.wire import approval_of, event_of, turn_of
 from treadle.core.tasks import cancel_and_wait
@@ -40,11 +41,17 @@ class Client(Connection):
         *,
         user: str = "",
         token: str | None = None,
+        tls: Tls | bool | None = None,
         reconnect_seconds: float = 30,
     ) -> None:
+        """Where `server`, `token` or `tls` is left out, the TREADLE_ variables decide."""
+        tls = Tls.from_variables(os.environ) if tls is None else tls
         token = os.environ.get("TREADLE_TOKEN", "") if token is None else token
         super().__init__(
-            server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER, user, token.strip()
+            server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER,
+            user,
+            token.strip(),
+            Tls() if tls is True else tls or None,
         )
         self.reconnect_seconds = reconnect_seconds
         self._withdrawals: set[asyncio.Task[bool]] = set()

@@ -18,6 +18,7 @@ from treadle._proto.treadle.v1 import (
     turns_pb2_grpc,
     usage_pb2_grpc,
 )
+from treadle.client.tls import Tls, Trust, handshake_problem
 from treadle.client.values import CallError
 
 DEFAULT_SERVER = "127.0.0.1:60051"
@@ -40,7 +41,7 @@ _OPTIONS = (
 class Connection:
     """Make it inside a running event loop. The stubs raise grpc.aio.AioRpcError."""
 
-    def __init__(self, server: str, user: str, token: str) -> None:
+    def __init__(self, server: str, user: str, token: str, tls: Tls | None) -> None:
         if not (token.isascii() and token.isprintable()):
             raise ValueError("The token holds characters that no token has. Copy it again.")
         if not (user.isascii() and user.isprintable()):
@@ -50,11 +51,17 @@ class Connection:
             token
         )
         is_local = server.startswith(("127.", "localhost:", "[::1]", "unix:"))  # beyond a proxy
-        self.channel = grpc.aio.insecure_channel(
-            server,
-            [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))],
-            interceptors=[_UnaryAs(named), _StreamAs(named)] if named else None,
-        )
+        options: list[tuple[str, Any]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))]
+        interceptors: Any = [_UnaryAs(named), _StreamAs(named)] if named else None
+        self._trust = trust = Trust(tls) if tls else None
+        if trust is None:
+            self.channel = grpc.aio.insecure_channel(server, options, interceptors=interceptors)
+        else:
+            if trust.server_name:
+                options.append(("grpc.ssl_target_name_override", trust.server_name))
+            self.channel = grpc.aio.secure_channel(
+                server, trust.credentials, options, interceptors=interceptors
+            )
         self.loom = loom_pb2_grpc.LoomServiceStub(self.channel)
         self.admin = admin_pb2_grpc.AdminServiceStub(self.channel)
         self.access = access_pb2_grpc.AccessServiceStub(self.channel)
@@ -83,6 +90,8 @@ class Connection:
             state = self.channel.get_state()
         if state != _READY:
             self._has_failed = True
+            if state == _FAILED and (problem := await handshake_problem(self.server, self._trust)):
+                raise CallError("UNAVAILABLE", " ".join(problem), "tls", False, problem[1])
             advice = "Start one with `treadle serve`, or correct the address."
             message = f"No server answers at {self.server}."
             raise CallError("UNAVAILABLE", message, "no_server", True, advice)

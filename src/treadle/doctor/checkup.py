@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from treadle.doctor.access import check_authentication, check_tls
 from treadle.doctor.findings import Finding, from_message
 from treadle.doctor.models import Use, check_models
 from treadle.doctor.programs import check_mcp_commands, check_sandbox
@@ -42,6 +43,8 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     yield Finding("settings", "ok", source)
     yield from _file_findings("settings", settings.warnings)
     yield from check_storage(settings)
+    yield from check_tls(settings)
+    yield from check_authentication(settings)
     try:
         default = Providers(settings.spec, settings.environ, settings.root).check()
     except UnknownProvider as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from treadle._proto.loom.v1 import agent_pb2
-from treadle.client import Client
+from treadle.client import Client, Tls
 from treadle.providers.variables import VARIABLE_PREFIXES
 from treadle.testing.model import ScriptedModel
 
@@ -40,7 +40,7 @@ class Server:
     """Serves `root`, with its store and log in `scratch` (default: under root/.treadle).
 
     With a scripted model, agents that name no provider, or `openai`, talk to that. With `http`,
-    `url` is its HTTP port. `client` calls with the TREADLE_TOKEN of `env`.
+    `url` is its HTTP port. `client` calls with the TREADLE_TOKEN and TREADLE_TLS* of `env`.
     """
 
     def __init__(
@@ -99,7 +99,8 @@ class Server:
 
         self.address = await eventually(address, _START_SECONDS)
         self.url = self.log[earlier:].partition("HTTP is at ")[2].partition("\n")[0]
-        self._client = Client(self.address, token=self.env.get("TREADLE_TOKEN", ""))
+        token, tls = self.env.get("TREADLE_TOKEN", ""), Tls.from_variables(self.env)
+        self._client = Client(self.address, token=token, tls=tls)
         return self
 
     async def stop(self, how: signal.Signals = signal.SIGTERM) -> int:

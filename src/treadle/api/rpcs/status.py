@@ -8,6 +8,7 @@ from treadle._proto.loom.v1 import server_pb2 as pb
 from treadle._proto.treadle.v1.status_pb2 import GetStatusRequest, GetStatusResponse
 from treadle.api.rpcs.calls import Call
 from treadle.api.rpcs.status_report import report_status
+from treadle.api.rpcs.tls import tls_config
 from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
@@ -60,6 +61,7 @@ class StatusRpcs:
         self, request: pb.GetServerConfigRequest, call: Call
     ) -> pb.ServerConfig:
         spec, database = self._engine.spec, self._engine.database
+        is_embedded = self._addresses.grpc.startswith("unix:")
         return pb.ServerConfig(
             name="treadle",
             network=pb.NetworkConfig(
@@ -67,6 +69,7 @@ class StatusRpcs:
                 http_address=self._addresses.http.partition("://")[2],
                 reflection_enabled=spec.server.enable_reflection,
             ),
+            tls=pb.TLSConfig() if is_embedded else tls_config(spec.server.tls),
             behavior=pb.ServerBehavior(
                 max_concurrent_requests=min(spec.limits.running_turns, 2**31 - 1),
                 graceful_shutdown=True,

@@ -81,7 +81,8 @@ def chat(
         with ExitStack() as stack:
             if serve:
                 root = root or Path(os.environ.get("TREADLE_DIR") or ".")
-                remote = replace(remote, address=stack.enter_context(own_server(root)))
+                address = stack.enter_context(own_server(root, has_token=bool(remote.token)))
+                remote = replace(remote, address=address, tls=False)
             conversation = Conversation(
                 remote,
                 session,

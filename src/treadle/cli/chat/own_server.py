@@ -22,14 +22,14 @@ _LINES_KEPT = 40
 
 
 @contextmanager
-def own_server(root: Path) -> Iterator[str]:
+def own_server(root: Path, *, has_token: bool) -> Iterator[str]:
     """Yields its address. It is stopped however the chat ends."""
     for number in _ENDINGS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
     told: set[str] = set()
     for port in ((), ("--port", "0")):
-        with _child("--dir", str(root), *port) as child:
+        with _child("--dir", str(root), *port, *["--has-token"] * has_token) as child:
             log = deque[str](maxlen=_LINES_KEPT)
             if address := _await_address(child, log, told):
                 _announce(address, is_second_choice=bool(port))
@@ -56,7 +56,7 @@ def own_server(root: Path) -> Iterator[str]:
 def _child(*arguments: str) -> Iterator[subprocess.Popen[str]]:
     with ExitStack() as stack:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "treadle", "serve", *arguments],
+            [sys.executable, "-P", "-m", "treadle.cli.chat.child", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -114,6 +114,8 @@ def _news(line: LogLine) -> str | None:
 def _announce(address: str, *, is_second_choice: bool) -> None:
     why = "The usual port is taken. " if is_second_choice else ""
     how = "" if address == DEFAULT_SERVER else f" Other commands reach it with --server {address}."
+    if address.startswith("unix:"):
+        why = "The project has TLS or tokens, so no port is opened, and no token is checked. "
     note(f"{why}{_LISTENING}{address}.{how}")
 
 

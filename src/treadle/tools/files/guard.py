@@ -117,6 +117,7 @@ class Guard:
             settings.data,
             Path(config) / "treadle",
             settings.environ.get("TREADLE_DB_KEY_FILE"),
+            *_in_project(settings, settings.spec.server.tls.manual.key_file),
             settings.config,
             *(settings.root / name for name in (*FILE_NAMES, ".env")),
         )
@@ -139,6 +140,7 @@ class Guard:
             Path(treadle.core.__file__).parents[1],
             *filter(os.path.isabs, settings.environ.get("PATH", "").split(os.pathsep)),
             settings.spec.logging.file,
+            *_trust_files(settings),
         )
         import_roots = Places([root, site.getusersitepackages(), *sys.path])
         return Frozen(Places(filter(None, paths)), import_roots, real(root))
@@ -190,6 +192,17 @@ def links_on_the_way(path: Path) -> Iterator[Path]:
         else:
             followed += 1
             yield step
+
+
+def _in_project(settings: Settings, *names: str) -> list[Path]:
+    return [settings.root / os.path.expanduser(name) for name in names if name]
+
+
+def _trust_files(settings: Settings) -> list[Path]:
+    """They are public, but whoever writes one decides who gets in."""
+    manual, jwt = settings.spec.server.tls.manual, settings.spec.server.auth.jwt
+    keys = (jwt.jwks_file, jwt.public_key_file) if jwt else ()
+    return _in_project(settings, manual.cert_file, manual.ca_file, *keys)
 
 
 def _links_under(folders: Iterable[Path]) -> Iterator[str]:

@@ -20,6 +20,8 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class GetTLSStatusRequest(_message.Message):
+    """Asks about the certificate that both ports serve."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -35,6 +37,8 @@ Global___GetTLSStatusRequest: _TypeAlias = GetTLSStatusRequest  # noqa: Y015
 
 @_typing.final
 class TLSStatus(_message.Message):
+    """Whether TLS is on, and with which certificate."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENABLED_FIELD_NUMBER: _builtins.int
@@ -43,6 +47,7 @@ class TLSStatus(_message.Message):
     RENEWAL_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
     mode: _builtins.str
+    """"manual", "self-signed", or "none" when TLS is off."""
     @_builtins.property
     def certificate(self) -> Global___CertificateInfo: ...
     @_builtins.property
@@ -65,6 +70,8 @@ Global___TLSStatus: _TypeAlias = TLSStatus  # noqa: Y015
 
 @_typing.final
 class CertificateInfo(_message.Message):
+    """The certificate that new connections get."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     DOMAINS_FIELD_NUMBER: _builtins.int
@@ -73,11 +80,17 @@ class CertificateInfo(_message.Message):
     DAYS_UNTIL_EXPIRY_FIELD_NUMBER: _builtins.int
     VALID_FIELD_NUMBER: _builtins.int
     issuer: _builtins.str
+    """A distinguished name, as RFC 4514 writes it."""
     expires_at: _builtins.int
+    """In seconds since 1970."""
     days_until_expiry: _builtins.int
+    """Rounded down, and negative once it has expired."""
     valid: _builtins.bool
+    """Whether it is in date. Its chain is for clients to check."""
     @_builtins.property
-    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The host names and addresses that it is for."""
+
     def __init__(
         self,
         *,
@@ -97,6 +110,8 @@ Global___CertificateInfo: _TypeAlias = CertificateInfo  # noqa: Y015
 
 @_typing.final
 class RenewalStatus(_message.Message):
+    """How the last change of certificate went. Times are in seconds since 1970."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENABLED_FIELD_NUMBER: _builtins.int
@@ -105,10 +120,14 @@ class RenewalStatus(_message.Message):
     NEXT_RENEWAL_AT_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
+    """Whether the server renews it, as it does a self-signed one."""
     last_attempt_at: _builtins.int
+    """The start, the last change of the files, or the last RenewCertificate."""
     last_attempt_success: _builtins.bool
     next_renewal_at: _builtins.int
+    """0 unless the server renews it."""
     last_error: _builtins.str
+    """Why the files are rejected. The last good certificate serves meanwhile."""
     def __init__(
         self,
         *,
@@ -128,10 +147,13 @@ Global___RenewalStatus: _TypeAlias = RenewalStatus  # noqa: Y015
 
 @_typing.final
 class RenewCertificateRequest(_message.Message):
+    """Asks the server to look at the certificate's files now."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     FORCE_FIELD_NUMBER: _builtins.int
     force: _builtins.bool
+    """Replace a self-signed certificate although it is not due. Clients must be given the new one."""
     def __init__(
         self,
         *,
@@ -147,6 +169,8 @@ Global___RenewCertificateRequest: _TypeAlias = RenewCertificateRequest  # noqa: 
 
 @_typing.final
 class RenewCertificateResponse(_message.Message):
+    """The outcome of RenewCertificate."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SUCCESS_FIELD_NUMBER: _builtins.int
@@ -154,8 +178,11 @@ class RenewCertificateResponse(_message.Message):
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     success: _builtins.bool
     error: _builtins.str
+    """Why the files are rejected."""
     @_builtins.property
-    def certificate(self) -> Global___CertificateInfo: ...
+    def certificate(self) -> Global___CertificateInfo:
+        """The one that serves now, which after a failure is the last good one."""
+
     def __init__(
         self,
         *,
