@@ -43,13 +43,15 @@ def main(
 def _needs_token(settings: "Settings") -> bool:
     from treadle._proto.treadle.v1.access_pb2 import ListKeysRequest
     from treadle.cli.key_store import on_store
-    from treadle.store.opening import FILE_NAME, is_unmade
+    from treadle.store.opening import FILE_NAME, is_unmade, lock_folder
 
     auth = settings.spec.server.auth
     if auth.enabled or auth.trusted:
         return True
     if is_unmade(settings.data / FILE_NAME):
         return False
+    with lock_folder(settings.data):  # a running server is the first thing to tell of
+        pass
     return bool(asyncio.run(on_store(settings, "ListKeys", ListKeysRequest())).keys)
 
 
