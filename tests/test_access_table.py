@@ -48,6 +48,18 @@ ABOUT_NOBODYS_DATA = """
 """.split()
 METHODS = {method.name: method for service in SERVICES for method in service.methods}
 TRANSPORTS = ("grpc", "http")
+OTHER_ROUTES = {
+    **dict.fromkeys(("GET /health", "GET /ready", "GET /treadle.js"), "anyone"),
+    "GET /metrics": "operator",
+    **dict.fromkeys(
+        ("GET /openapi.json", "POST /v1/chat/completions", "GET /v1/models/{model}"), "caller"
+    ),
+    **dict.fromkeys(("POST /mcp", "GET /mcp", "DELETE /mcp", "POST /a2a/{agent}"), "caller"),
+    **dict.fromkeys(
+        ("GET /a2a/{agent}/.well-known/agent-card.json", "GET /.well-known/agent-card.json"),
+        "caller",
+    ),
+}
 SECRET = "canary"
 
 
@@ -174,7 +186,8 @@ async def over_http(server, method, request, headers):
     response = await server.http.request(verb, path, headers=headers, **carried)
     if response.is_success:
         return "OK", response.text
-    return code_pb2.Code.Name(response.json()["code"]), response.json()["message"]
+    status = response.json().get("error") or response.json()
+    return code_pb2.Code.Name(status["code"]), status["message"]
 
 
 def test_every_rpc_has_a_rule_and_a_place_in_this_table():
@@ -272,3 +285,69 @@ async def test_only_an_operator_names_another_user(server, name):
             assert (await outcome(server, transport, METHODS[name], request, server.tokens[user]))[
                 0
             ] == "PERMISSION_DENIED"
+
+
+@shares_server
+async def test_every_route_is_an_rpcs_or_has_a_place_here_and_keeps_to_it(server):
+    def headers(user):
+        return dict(bearer(server.tokens[user])) if user else {}
+
+    paths = (await server.http.get("/openapi.json", headers=headers("ada"))).json()["paths"]
+    served = {f"{verb.upper()} {path}" for path, verbs in paths.items() for verb in verbs}
+    assert served - {options_of(method).http for method in METHODS.values()} == OTHER_ROUTES.keys()
+
+    for route, role in (
+        OTHER_ROUTES | {"GET /nowhere": "caller", "PATCH /health": "caller"}
+    ).items():
+        verb, path = re.sub(r"\{\w+\}", "default", route).split()
+        for user in ("", "ada", "pat", "olga"):
+            status = (await server.http.request(verb, path, headers=headers(user))).status_code
+            if not user and role != "anyone":
+                assert status == 401, route
+            else:
+                assert (status == 403) == (role == "operator" and user != "olga"), route
+                assert status not in (401, 500), route
+
+
+@shares_server
+async def test_no_adapter_reaches_another_users_session(server):
+    hers, headers = await adas(server), dict(bearer(server.tokens["bob"])) | {"x-user-id": "ada"}
+    before = await everything_of(server, "ada")
+    server.model.otherwise = lambda request: f"I was told {request.texts}"
+    chat = {"model": "default", "messages": [{"role": "user", "content": "Hi"}]}
+    tool = {"name": "default", "arguments": {"message": "Hi", "session_id": hers.session}}
+    message = {"messageId": fresh(), "role": "ROLE_USER", "parts": [{"text": "Hi"}]}
+
+    async def rpc(path, method, params):
+        more = {"accept": "application/json, text/event-stream", "a2a-version": "1.0"}
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return (await server.http.post(path, json=body, headers=headers | more)).text
+
+    answers = [
+        (
+            await server.http.post(
+                "/v1/chat/completions", json=chat, headers=headers | {"x-session-id": hers.session}
+            )
+        ).text,
+        await rpc("/mcp", "tools/call", tool),
+        await rpc(
+            "/a2a/default", "SendMessage", {"message": message | {"contextId": hers.session}}
+        ),
+    ]
+    refusals = [
+        await rpc(
+            "/a2a/default",
+            "SendMessage",
+            {"message": message | {"messageId": fresh(), "taskId": hers.waiting}},
+        ),
+        *[
+            await rpc("/a2a/default", name, {"id": hers.waiting})
+            for name in ("GetTask", "CancelTask", "SubscribeToTask")
+        ],
+    ]
+
+    assert all("I was told" in each for each in answers) and all(
+        "-32001" in each for each in refusals
+    )
+    assert SECRET not in str(answers) + await rpc("/a2a/default", "ListTasks", {})
+    assert await everything_of(server, "ada") == before

@@ -344,6 +344,6 @@ async def test_a_folder_runs_inside_a_program(tmp_path, model, monkeypatch, capl
 def test_the_public_names():
     assert all(getattr(treadle, name) for name in treadle.__all__)
     assert set(dir(treadle)) == {
-        *"Approval CallError Client StartupError ToolContext ToolError Turn TurnOptions".split(),
+        *"Approval CallError Client StartupError Tls ToolContext ToolError Turn TurnOptions".split(),
         *"__version__ embed events plugins tool".split(),
     }

@@ -5,6 +5,7 @@ import base64
 import hmac
 import json
 import time
+from pathlib import Path
 
 import grpc
 import jwt
@@ -66,7 +67,7 @@ def by_hand(header, secret=None):
 
 
 def checker(**keys):
-    return jwts_for(AuthSpec(jwt=JwtSpec(**WHO, **keys)))
+    return jwts_for(AuthSpec(jwt=JwtSpec(**WHO, **keys)), Path())
 
 
 def settings_of(root, auth):
@@ -293,7 +294,6 @@ async def test_keys_come_from_files_too(tmp_path):
         ({"jwt": {"secret": SECRET, "issuer": "a"}}, 'audience" is missing'),
         ({"jwt": WHO | {"jwks_url": "http://id.test/keys"}}, "https"),
         ({"jwt": WHO | {"jwks_url": "https://id.test", "jwks_file": "/a"}}, "only one of"),
-        ({"jwt": WHO | {"jwks_file": "keys.json"}}, "absolute"),
         ({"jwt": WHO | {"secret": SECRET, "role_claim": "user_metadata.role"}}, "users edit"),
         ({"supabase": {"project_ref": "abc", "jwt_secret": "hunter2"}}, "at least 32 bytes"),
         ({"supabase": {"jwt_secret": SECRET}}, "needs supabase.project_ref"),
@@ -314,11 +314,11 @@ async def test_looms_supabase_block(tmp_path):
     assert (auth.trusted.issuer, auth.trusted.jwks_url) == (root, f"{root}/.well-known/jwks.json")
 
     local = {"enabled": True, "supabase": {"issuer": WHO["issuer"], "jwt_secret": SECRET}}
-    jwts = jwts_for(settings_of(tmp_path, local).spec.server.auth)
+    jwts = jwts_for(settings_of(tmp_path, local).spec.server.auth, tmp_path)
     assert (await jwts.verify(token(aud="authenticated", role="authenticated"))).role == "caller"
 
     off = settings_of(tmp_path, block | {"enabled": False})
-    assert jwts_for(off.spec.server.auth) is None
+    assert jwts_for(off.spec.server.auth, tmp_path) is None
     assert "as enabled is false" in next(check_authentication(off)).message
 
 

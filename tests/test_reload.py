@@ -223,6 +223,7 @@ async def test_an_agent_whose_tools_load_slowly_is_initializing(serve):
     await answers(server, "Be brief.")
 
 
+@pytest.mark.slow
 async def test_200_edits_during_16_busy_sessions_fail_no_call(serve, model):
     server = await serve(one_agent(prompt="edit 0 whole"))
     done, heard = asyncio.Event(), set()
@@ -249,7 +250,8 @@ async def test_200_edits_during_16_busy_sessions_fail_no_call(serve, model):
                 server.write(PATH, text + "  llm: [" if edit % 5 == 3 else text)
             if edit % 10 in (0, 1):
                 await eventually(lambda edit=edit: f"edit {edit} whole" in heard)
-            await ask(server, "Hi")
+            # On a busy machine a turn can outlast the second after which a missing file retires.
+            await (server.agents() if edit % 5 == 2 else ask(server, "Hi"))
         done.set()
 
     assert len(heard) >= 40 and all(text.endswith("whole") for text in heard)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from treadle import events, plugins
-    from treadle.client import Approval, CallError, Client, Turn, TurnOptions
+    from treadle.client import Approval, CallError, Client, Tls, Turn, TurnOptions
     from treadle.core.errors import StartupError
     from treadle.core.tool import ToolContext, ToolError
     from treadle.embedding import embed
@@ -17,6 +17,7 @@ __all__ = [
     "CallError",
     "Client",
     "StartupError",
+    "Tls",
     "ToolContext",
     "ToolError",
     "Turn",
@@ -29,7 +30,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Approval", "CallError", "Client", "Turn", "TurnOptions"), "treadle.client"),
+    **dict.fromkeys(
+        ("Approval", "CallError", "Client", "Tls", "Turn", "TurnOptions"), "treadle.client"
+    ),
     **dict.fromkeys(("ToolContext", "ToolError"), "treadle.core.tool"),
     "StartupError": "treadle.core.errors",
     "embed": "treadle.embedding",

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from treadle.core.errors import StartupError
 from treadle.doctor.findings import Finding, from_message
@@ -53,7 +54,7 @@ def check_authentication(settings: Settings) -> Iterator[Finding]:
         yield Finding("auth", "warning", f"{idle}.", "Correct or remove it.")
     if trusted := server.auth.trusted:
         try:
-            yield _issuer(trusted)
+            yield _issuer(trusted, settings.root)
         except StartupError as error:
             yield from_message("auth", "error", str(error), "Correct it.")
     elif server.auth.enabled:
@@ -63,12 +64,12 @@ def check_authentication(settings: Settings) -> Iterator[Finding]:
         yield Finding("auth", "warning", message, "Make one, and remove server.insecure.")
 
 
-def _issuer(spec: JwtSpec) -> Finding:
+def _issuer(spec: JwtSpec, root: Path) -> Finding:
     from treadle.api.access.jwt.keys import USABLE, KeysError
     from treadle.api.access.jwt.sources import key_set_for
     from treadle.api.access.jwt.verifier import Jwts
 
-    keys = key_set_for(spec)
+    keys = key_set_for(spec, root)
     algorithms = " or ".join(Jwts(spec, keys).algorithms)
     if keys:
         try:

@@ -1,7 +1,6 @@
 """The keys that say which JWTs to trust."""
 
 import ipaddress
-import os
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
@@ -38,12 +37,6 @@ def _safe(url: str) -> str:
     return url
 
 
-def _absolute(path: str) -> str:
-    if path and not os.path.isabs(path):
-        raise ValueError("must be an absolute path")
-    return path
-
-
 def _issuers_own(claim: str) -> str:
     if claim.partition(".")[0] == "user_metadata":
         raise ValueError("cannot be in user_metadata, which users edit. Use app_metadata")
@@ -58,7 +51,6 @@ def _bare(reference: str) -> str:
 
 Secret = Annotated[str, AfterValidator(_long)]
 KeysUrl = Annotated[str, AfterValidator(_safe)]
-KeysFile = Annotated[str, AfterValidator(_absolute)]
 Claim = Annotated[str, AfterValidator(_issuers_own)]
 
 
@@ -67,8 +59,8 @@ class JwtSpec(Spec):
     audience: str = Field(description="What `aud` must be, or hold.")
     secret: Secret = Field("", repr=False, description="For HS256: 32 bytes or more.")
     jwks_url: KeysUrl = Field("", description="For RS256 and ES256: the issuer's public keys.")
-    jwks_file: KeysFile = Field("", description="The same, from a file. An absolute path.")
-    public_key_file: KeysFile = Field("", description="The same, as PEM. An absolute path.")
+    jwks_file: str = Field("", description="The same, from a file.")
+    public_key_file: str = Field("", description="The same, as PEM.")
     user_claim: Claim = Field("sub", description="The claim that names the user.")
     role_claim: Claim = Field("", description="The claim that gives a role. Default: none does.")
     default_role: Annotated[Role, ANY_CASE] = Field(

@@ -4,7 +4,6 @@ import hmac
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.identity import MAX_USER_BYTES, Caller, is_user_name
 from treadle.core.rates import Bucket
 from treadle.core.records import DEFAULT_OWNER
-from treadle.spec.auth import AuthSpec
+from treadle.spec.settings import Settings
 
 _MAX_TOKEN = 16_384
 _MAX_BUCKETS = 100_000
@@ -27,16 +26,16 @@ _HOW = 'Send it as "authorization: Bearer TOKEN", or give the command --token or
 class Gate:
     def __init__(
         self,
-        spec: AuthSpec,
-        environ: Mapping[str, str],
+        settings: Settings,
         ring: KeyRing,
         audit: Audit,
         *,
         is_private: bool,
     ) -> None:
         """A private gate is that of an embedded server, whose one caller has the database key."""
+        spec, environ = settings.spec.server.auth, settings.environ
         self._spec, self.ring, self.audit, self._is_private = spec, ring, audit, is_private
-        self._jwts = None if is_private else jwts_for(spec)
+        self._jwts = None if is_private else jwts_for(spec, settings.root)
         self._admin_token = environ.get("LOOM_ADMIN_TOKEN", "").strip()
         self._buckets: OrderedDict[tuple[str, str], Bucket] = OrderedDict()
 

@@ -13,7 +13,9 @@ from starlette.requests import Request
 
 from treadle.api.http.routes import Refusal
 from treadle.api.rpcs.calls import Call
+from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
+from treadle.core.text import shorten
 
 T = TypeVar("T")
 WITH_BODY = ("POST", "PUT", "PATCH")
@@ -30,7 +32,10 @@ async def by_size(size: int, work: Callable[[], T]) -> T:
 async def read_json(request: Request) -> dict[str, Any]:
     """Whatever the content type says. No body is an empty object. Raises TreadleError."""
     body = await request.body()
-    return await by_size(len(body), lambda: _parse(body))
+    value = await by_size(len(body), lambda: decoded(body or b"{}"))
+    if not isinstance(value, dict):
+        raise Refusal(400, "The body must be a JSON object.")
+    return value
 
 
 async def read_message(
@@ -58,7 +63,8 @@ def field_named(message: Any, name: str) -> FieldDescriptor | None:
     return next((field for field in message.fields if name in (field.name, field.json_name)), None)
 
 
-def _parse(body: bytes) -> dict[str, Any]:
+def decoded(body: bytes) -> Any:
+    """Raises TreadleError."""
     # The decoder holds the interpreter's lock, for a time that grows with the number of values.
     if _marks(body) > _MAX_VALUES:
         bare = body.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -66,16 +72,14 @@ def _parse(body: bytes) -> dict[str, Any]:
         if has_many_texts or _marks(b"".join(bare.split(b'"')[::2])) > _MAX_VALUES:
             raise Refusal(413, f"The JSON has more than {_MAX_VALUES} values.")
     try:
-        value = msgspec.json.decode(body or b"{}")
+        return msgspec.json.decode(body)
     except RecursionError:
-        raise Refusal(400, "The JSON is nested too deeply.") from None
+        why = "The JSON is nested too deeply."
     except UnicodeDecodeError:
-        raise Refusal(400, "The JSON is not UTF-8.") from None
+        why = "The JSON is not UTF-8."
     except msgspec.DecodeError as error:
-        raise Refusal(400, f"The body is not valid JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise Refusal(400, "The body must be a JSON object.")
-    return value
+        why = f"The body is not valid JSON: {shorten(str(error), 200)}."
+    raise TreadleError(Code.INVALID_ARGUMENT, why, "malformed_json")
 
 
 def _marks(text: bytes) -> int:

@@ -28,7 +28,7 @@ class WeaveRpcs:
 
     async def Weave(self, request: pb.WeaveRequest, call: Call) -> pb.WeaveResponse:
         turn = await self._submit(request, call, watched=False)
-        with _owned_by_call(turn):
+        with owned_by_call(turn):
             await turn.wait()
         _raise_for_outcome(turn, call)
         progress = turn.progress
@@ -54,7 +54,7 @@ class WeaveRpcs:
     ) -> AsyncGenerator[pb.WeaveProgress, None]:
         turn = await self._submit(request, call, watched=True)
         narrator = Narrator(turn)
-        with _owned_by_call(turn):
+        with owned_by_call(turn):
             await turn.wait_until_stored()
             if turn.number:
                 session_id = quote(turn.session.id, safe=string.punctuation.replace("%", ""))
@@ -114,7 +114,7 @@ class WeaveRpcs:
 
 
 @contextmanager
-def _owned_by_call(turn: Turn) -> Iterator[None]:
+def owned_by_call(turn: Turn) -> Iterator[None]:
     """Unless it has a key, which makes it the server's."""
     try:
         yield

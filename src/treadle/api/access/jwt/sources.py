@@ -1,6 +1,7 @@
 """Where an issuer's public keys come from: a URL or a file."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,7 +19,7 @@ _URL_FRESH_SECONDS, _FILE_FRESH_SECONDS = 300, 2
 _TOO_LARGE = f"is larger than {MAX_BYTES} bytes"
 
 
-def key_set_for(spec: JwtSpec) -> KeySet | None:
+def key_set_for(spec: JwtSpec, root: Path) -> KeySet | None:
     """Checks a file at once, and a URL when a token needs it. Raises StartupError."""
     if url := spec.jwks_url:
         parts = urlsplit(url)  # its query and user may be secret
@@ -26,7 +27,7 @@ def key_set_for(spec: JwtSpec) -> KeySet | None:
         return KeySet(label, lambda: fetch(url), _URL_FRESH_SECONDS)
     if not (name := spec.jwks_file or spec.public_key_file):
         return None
-    path, parse = Path(name), from_jwks if spec.jwks_file else from_pem
+    path, parse = root / os.path.expanduser(name), from_jwks if spec.jwks_file else from_pem
     try:
         if not _read(path, parse):
             raise KeysError(f"holds no signing key that is {USABLE}")

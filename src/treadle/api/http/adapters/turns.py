@@ -1,7 +1,6 @@
 """What the adapters have in common: finding an agent, and beginning and following its turn."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from google.protobuf.empty_pb2 import Empty
 from starlette.requests import Request
@@ -18,7 +17,6 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
 from treadle.registry.slots import Slot
 from treadle.runtime.deployment import Deployment
-from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Event, Turn
 
 AgentSlot = Slot[Deployment]
@@ -64,16 +62,6 @@ async def agent_named(surface: Surface, call: Call, reference: str) -> AgentSlot
 def description_of(agent: AgentSlot) -> str:
     described = agent.live.definition.shown.description if agent.live else ""
     return described or f"The agent {agent.name}."
-
-
-@contextmanager
-def owned_by_call(turn: Turn) -> Iterator[None]:
-    """Unless it has a key, which makes it the server's."""
-    try:
-        yield
-    finally:
-        if not turn.question.key:
-            turn.stop(CANCELLED)
 
 
 async def stored(turn: Turn) -> None:

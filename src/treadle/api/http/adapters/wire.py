@@ -19,15 +19,6 @@ Pieces = AsyncGenerator[bytes, None]  # an empty one says only that time has pas
 _EVENTS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}
 
 
-def decoded(body: bytes) -> Any:
-    try:
-        return msgspec.json.decode(body)
-    except (ValueError, RecursionError) as error:
-        why = "It is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        message = f"The body is not valid JSON. {shorten(why, 200)}."
-        raise TreadleError(Code.INVALID_ARGUMENT, message, "malformed_json") from None
-
-
 def shaped(value: Any, shape: type[T]) -> T:
     try:
         return msgspec.convert(value, shape)

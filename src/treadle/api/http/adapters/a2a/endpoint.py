@@ -13,7 +13,7 @@ from treadle.api.http.adapters.a2a.methods import Methods, Results, no_push
 from treadle.api.http.adapters.a2a.tasks import task_of
 from treadle.api.http.adapters.jsonrpc import error_reply
 from treadle.api.http.adapters.turns import pulse_seconds
-from treadle.api.http.decoding import by_size
+from treadle.api.http.decoding import by_size, decoded
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
 from treadle.core.errors import TreadleError
@@ -35,7 +35,7 @@ async def serve(surface: Surface, request: Request, call: Call) -> ASGIApp:
     named = await agent_for(surface.engine, call, request.path_params["agent"])
     methods = Methods(surface, call, surface.engine.registry.find(named).id)
     body = await request.body()
-    given = await by_size(len(body), lambda: wire.decoded(body))
+    given = await by_size(len(body), lambda: decoded(body))
     try:
         envelope = wire.shaped(given, requests.Envelope)
     except TreadleError as error:

@@ -14,6 +14,7 @@ from treadle.api.http.adapters import turns
 from treadle.api.http.adapters.wire import failure, shaped
 from treadle.api.rpcs.calls import Call
 from treadle.api.rpcs.questions import checked, traceparent_of
+from treadle.api.rpcs.weave import owned_by_call
 from treadle.api.surface import Surface
 from treadle.core.entries import Asked, Entry, Question, Queued, Reply
 from treadle.core.model import Waiting
@@ -115,7 +116,7 @@ class AgentTools:
             checked(Question(arguments.message, traceparent=traceparent_of(call)), "message"),
             watched=True,
         )
-        with turns.owned_by_call(turn):
+        with owned_by_call(turn):
             if name := running_name(call, context.request_id):
                 self.running[name] = turn
             await turns.stored(turn)

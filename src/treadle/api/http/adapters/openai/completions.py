@@ -17,6 +17,7 @@ from treadle.api.http.adapters.openai.transcript import Transcript
 from treadle.api.http.decoding import by_size
 from treadle.api.rpcs.calls import Call
 from treadle.api.rpcs.questions import checked, traceparent_of
+from treadle.api.rpcs.weave import owned_by_call
 from treadle.api.surface import Surface
 from treadle.core.entries import Asked, Entry
 from treadle.core.errors import Code, TreadleError
@@ -46,7 +47,7 @@ class Completions:
             self._refuse_repeat(sent, call)
         turn = await self._submit(call, chat, named)
         with ExitStack() as held:
-            held.enter_context(turns.owned_by_call(turn))
+            held.enter_context(owned_by_call(turn))
             held.enter_context(self._noting(sent, turn))
             await turns.stored(turn)
             call.facts["session_id"] = turn.session.id
