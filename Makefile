@@ -18,7 +18,7 @@ serve: .venv/.local .venv/.data
 
 test: .venv/.test
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 test-slow: .venv/.test .venv/.local
 	$(BIN)/pytest -q -m slow

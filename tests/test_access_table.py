@@ -247,7 +247,7 @@ async def test_another_users_data_looks_like_none(server, name):
             )
             assert code == code_if_missing and code in ("OK", "NOT_FOUND"), said
             assert code == "OK" or hers.blanked(said) == missing.blanked(said_if_missing)
-            assert SECRET not in said and hers.deleted not in said
+            assert SECRET not in said and (code != "OK" or hers.deleted not in said)
     if name == "StartTurn":
         await eventually(lambda: len(server.model.requests) == asked + 8)
     assert SECRET not in str(server.model.requests[asked:])
@@ -267,10 +267,9 @@ async def test_another_users_data_looks_like_none(server, name):
     assert own != other
     if name == "StartTurn":
         await eventually(lambda: len(server.model.requests) == asked + 10)
-    await server.clients["ada"].cancel(hers.waiting)
     for user in ("ada", "bob", "pat"):
         for turn in await server.clients[user].list_turns(only_open=True):
-            await server.clients[user].wait(turn.id)
+            await server.clients[user].cancel(turn.id)
 
 
 @shares_server

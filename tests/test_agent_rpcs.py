@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from support import agent_file, ask, one_agent, refused, with_tools
@@ -42,6 +43,7 @@ async def test_agents_are_listed_in_pages_with_true_counts(serve, model):
         await loom.ListAgents(pb.ListAgentsRequest(status_filter="asleep"))
 
 
+@pytest.mark.slow
 async def test_a_stopped_agent_refuses_calls_through_edits_and_restarts(serve, model):
     server = await serve(one_agent())
     model.will(Reply("Never", hold=asyncio.Event()))
@@ -106,6 +108,7 @@ async def test_an_agent_made_by_rpc_lasts_and_reads_only_listed_variables(serve,
     assert await prompt_of(server, model, "b") == "From a path."
 
 
+@pytest.mark.slow
 async def test_what_an_rpc_does_to_a_files_agent_holds_until_the_file_changes(serve, model):
     server = await serve(one_agent(prompt="file"))
 

@@ -58,6 +58,7 @@ async def test_a_first_run_explains_itself_and_a_second_goes_on(treadle, project
     assert model.requests[-1].texts == [SAMPLE_QUESTION, "Hello.", "one", "Hello.", "two"]
 
 
+@pytest.mark.slow
 async def test_a_silent_pipe_gets_the_sample_question_with_time_to_download(treadle, project):
     project.write("treadle.yaml", "logging: {format: json}")
 
@@ -108,6 +109,7 @@ async def test_the_server_ends_with_the_chat(treadle, project, ending):
     await eventually(lambda: is_stopped(project))
 
 
+@pytest.mark.slow
 async def test_a_taken_port_gives_way_to_a_free_one(treadle):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         treadle.env["TREADLE_PORT"] = str(taken.getsockname()[1])
@@ -117,6 +119,7 @@ async def test_a_taken_port_gives_way_to_a_free_one(treadle):
     assert result.err.count("Default model") == 1
 
 
+@pytest.mark.slow
 async def test_a_server_that_already_runs_is_pointed_out(treadle, serve):
     server = await serve(one_agent())
     treadle.env["TREADLE_DATA"] = str(server.data)
@@ -130,6 +133,7 @@ async def test_a_server_that_cannot_start_says_why(treadle, project):
     assert "treadle.yaml:1:" in (await treadle(*RUN, status=1)).err
 
 
+@pytest.mark.slow
 async def test_the_chat_goes_on_when_its_agent_was_renamed(treadle, project):
     await treadle(*RUN, "-m", "one")
     project.write("agents/default.yaml", agent_file("ada"))

@@ -48,6 +48,7 @@ async def test_validate_fails_on_errors_and_if_strict_on_warnings(treadle, tmp_p
     assert failed.out.startswith("bad.yaml:7: ") and "gone.yaml" in failed.out
 
 
+@pytest.mark.slow
 async def test_the_schemas_accept_our_own_files(treadle):
     agent, server = (await treadle("schema")).json, (await treadle("schema", "server")).json
     starter = ROOT / "src/treadle/cli/starter"

@@ -96,6 +96,7 @@ def test_compact_gives_free_space_back(store):
     assert store.stat().st_size < size - 90_000 and rows(store) == before
 
 
+@pytest.mark.slow
 async def test_a_backup_under_load_restores_and_rekeys_into_a_working_server(
     serve, model, tmp_path
 ):

@@ -171,6 +171,7 @@ async def test_a_deleted_session_is_out_of_all_sight_until_restored_or_purged(se
     assert await listed(server) == ["two", session, "kept"]
 
 
+@pytest.mark.slow
 async def test_age_removes_idle_sessions_and_never_one_with_an_open_turn(serve, model):
     server = await serve(one_agent(), env=OFTEN | {"TREADLE_STORAGE_RETENTION_IDLE_DAYS": "30"})
     treadle, finish = client_of(server), asyncio.Event()

@@ -49,6 +49,7 @@ async def test_no_message_text_is_on_disk_or_in_the_log(serve, model):
     assert server.data.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 async def test_a_wrong_key_a_lock_or_a_newer_format_changes_nothing(serve, model):
     server = await serve(one_agent())
     model.will("Kept.")
@@ -76,6 +77,7 @@ async def test_a_wrong_key_a_lock_or_a_newer_format_changes_nothing(serve, model
     assert await history(server, "s") == [("user", "Hi"), ("assistant", "Kept.")]
 
 
+@pytest.mark.slow
 async def test_a_second_server_is_refused_the_folder_and_the_port(serve, model, tmp_path):
     server = await serve(one_agent())
 
@@ -85,6 +87,7 @@ async def test_a_second_server_is_refused_the_folder_and_the_port(serve, model, 
     await refuses_to_start(Server(server.root, model, args=["--host", "0.0.0.0"]), "--insecure")
 
 
+@pytest.mark.slow
 async def test_a_start_that_is_refused_its_port_resumes_no_turn(serve, model):
     server = await serve(one_agent())
     model.will(Reply("Never ends.", hold=asyncio.Event()), "Resumed.")
@@ -117,6 +120,7 @@ async def test_the_first_start_makes_a_private_key_away_from_the_data(serve, mod
     assert len(await history(server, "s")) == 2
 
 
+@pytest.mark.slow
 async def test_plain_text_needs_its_setting(serve):
     plain = "storage: {sqlite: {encrypt: false}}"
     server = await serve({"looms.yaml": plain}, env={"TREADLE_DB_KEY": ""})

@@ -208,6 +208,7 @@ async def test_a_summary_cannot_fill_a_window_that_is_smaller_than_stated(serve,
     assert (await talk(server, range(40))).text == "OK."
 
 
+@pytest.mark.slow
 async def test_a_summary_shrinks_with_the_window_though_nothing_is_left_to_fold(serve, model):
     server = await serve(one_agent(**window(30_000)))
     llm = Windowed(model, 30_000)
@@ -225,6 +226,7 @@ async def test_a_summary_shrinks_with_the_window_though_nothing_is_left_to_fold(
 
 
 @pytest.mark.parametrize("event", ["reset", "delete"])
+@pytest.mark.slow
 async def test_a_compaction_that_is_overtaken_says_so(serve, model, event):
     server = await serve(one_agent())
     llm, slow = Windowed(model, 100_000), asyncio.Event()
@@ -255,6 +257,7 @@ async def test_the_providers_usage_corrects_our_count_and_reasoning_does_not(ser
     assert 1500 <= reply.context_state.context_tokens_used < 1520
 
 
+@pytest.mark.slow
 async def test_a_tiny_window_works_with_a_reserve_that_is_larger(serve, model):
     server = await serve(one_agent(**window(600, reserved_output_tokens=20_000, max_tokens=4096)))
     llm = Windowed(model, 600)
@@ -265,6 +268,7 @@ async def test_a_tiny_window_works_with_a_reserve_that_is_larger(serve, model):
     assert '"max_tokens" is cut to' in (await server.agents())["support"].metadata["warnings"]
 
 
+@pytest.mark.slow
 async def test_a_model_that_takes_no_tools_goes_on_after_a_fold(serve, model):
     server = await serve(one_agent(**window(2000)))
     llm = Windowed(model, 2000)
@@ -276,6 +280,7 @@ async def test_a_model_that_takes_no_tools_goes_on_after_a_fold(serve, model):
     assert "cannot recall" in server.log
 
 
+@pytest.mark.slow
 async def test_each_limit_on_counts_has_its_effect(serve, model):
     def compression(**keys):
         return {"memory_compression": keys}
