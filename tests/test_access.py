@@ -28,6 +28,7 @@ from treadle._proto.loom.v1 import (
 from treadle._proto.treadle.v1 import access_pb2 as pb
 from treadle._proto.treadle.v1 import sessions_pb2
 from treadle.client import CallError, Client
+from treadle.core.identity import alias_of
 from treadle.testing import Server, ServerExited, call, eventually
 
 TOOLS = """
@@ -40,6 +41,7 @@ def refund() -> str:
 """
 GATED = {"builtin": ["contact_human"], "custom": [{"implementation": "tools/t.py:refund"}]}
 FILES = {"tools/t.py": TOOLS} | agents(
+    broken={"llm": {"temperature": "lukewarm"}},
     default={"system_prompt": "The secret sauce."},
     shop={"tools": GATED},
     desk={"llm": {"provider": "human"}},
@@ -142,6 +144,10 @@ async def test_a_caller_sees_what_an_agent_is_for_and_not_how_it_is_made(server)
     request = agent_pb2.GetAgentRequest(agent_id="default")
     assert "secret sauce" in str(await olga.GetAgent(request))
     assert "secret sauce" not in str(await ada.GetAgent(request))
+    for user in ("ada", "olga"):
+        with refused("FAILED_PRECONDITION") as caught:
+            await weave(server, server.tokens[user], agent_id="broken")
+        assert ("lukewarm" in caught.value.details()) == (user == "olga")
     assert not (await ada.GetHealth(server_pb2.GetHealthRequest())).components
 
 
@@ -240,7 +246,9 @@ async def test_a_revoked_key_fails_at_once_and_its_stream_tells_nothing_more(ser
     for _ in range(2):
         await following.read()
 
-    revoked = await server.clients["olga"].access.RevokeKey(pb.RevokeKeyRequest(id=made.token))
+    revoked = await server.clients["olga"].access.RevokeKey(
+        pb.RevokeKeyRequest(id=f"Bearer {made.token}")
+    )
 
     assert revoked.key.state == "revoked" and made.token not in str(await audit(server))
     with refused("UNAUTHENTICATED", "is revoked"):
@@ -379,6 +387,60 @@ async def test_a_flood_of_strangers_neither_fills_the_audit_log_nor_hides_a_user
     assert last.number - first < 200
 
 
+@shares_server
+async def test_failed_tries_of_a_caller_do_not_fill_the_audit_log(server):
+    first, request = (
+        (await audit(server))[0].number,
+        session_pb2.DeleteSessionRequest(session_id=server.tokens["bob"]),
+    )
+    await asyncio.gather(
+        *(server.clients["bob"].loom.DeleteSession(request) for _ in range(400)),
+        return_exceptions=True,
+    )
+    last = (await audit(server))[0]
+    assert (last.outcome, last.target.split()[0]) == (
+        "not_found",
+        f"session_id={alias_of(server.tokens['bob'])}",
+    )
+    assert last.number - first < 200
+
+
+@pytest.mark.slow
+@shares_server
+async def test_the_commands_say_what_a_token_cannot_do_and_which_store_they_change(
+    server, tmp_path
+):
+    treadle = client_of(server)
+    ada, olga = (("--token", server.tokens[user]) for user in ("ada", "olga"))
+    assert "only an operator" in (await treadle("sessions", "--as", "bob", *ada, status=1)).err
+    assert (await treadle("agents", *ada)).out.splitlines()[2].split()[-2:] == ["-", "-"]
+
+    by_server = await treadle("keys", "create", "--user", "x", "--dir", str(tmp_path), *olga)
+    assert (await whoami(server, *bearer(by_server.out.strip()))).user == "x" and not list(
+        tmp_path.iterdir()
+    )
+    astray = await treadle("keys", "create", "--user", "x", "--dir", str(tmp_path))
+    assert "Made the new store" in astray.err and "No server is running on it" in astray.err
+
+    server.model.will(call("refund"))
+    async with treadle.on_terminal("chat", "shop", "-m", "Pay.", *ada) as terminal:
+        await terminal.expect("Waiting for an approver")
+        [held] = await server.clients["pat"].list_approvals(all_users=True)
+        await server.clients["pat"].decide(held.id, "approved", all_users=True)
+        assert await terminal.process.wait() == 0
+
+
+@pytest.mark.slow
+@shares_server
+async def test_the_client_waits_out_a_rate_limit(server):
+    made = await make_key(server, "ada", requests_per_minute=60)
+    await asyncio.gather(
+        *(whoami(server, *bearer(made.token)) for _ in range(70)), return_exceptions=True
+    )
+    async with Client(server.address, token=made.token) as client:
+        assert (await client.ask("Hi")).text == "Done."
+
+
 @pytest.mark.slow
 async def test_the_first_key_closes_an_open_server_for_good(serve):
     server = await serve(agents(default={}))
@@ -388,7 +450,7 @@ async def test_the_first_key_closes_an_open_server_for_good(serve):
     made = await treadle("keys", "create", "--user", "olga", "--role", "operator")
     token = made.out.strip()
 
-    assert "every call needs a token" in made.err
+    assert "turns authentication on" in made.err
     assert "--token or TREADLE_TOKEN" in (await treadle("agents", status=1)).err
     assert "--dir or --data" in (await treadle("keys", status=1)).err
     await server.restart(signal.SIGKILL)
@@ -419,7 +481,7 @@ async def test_optional_mode_lets_strangers_in_as_one_plain_user(serve):
     settings = "server: {auth: {enabled: true, mode: optional, requests_per_minute: 3}}"
     server = await serve(agents(default={}) | {"treadle.yaml": settings})
     stranger = await whoami(server, ("x-user-id", "ada"))
-    assert (stranger.user, stranger.via, stranger.acting_as) == ("default-user", "anonymous", "")
+    assert (stranger.user, stranger.via, stranger.acting_as) == ("anonymous", "anonymous", "")
     with refused("PERMISSION_DENIED"):
         await make_key(server, "me", "operator")
     with refused("UNAUTHENTICATED"):

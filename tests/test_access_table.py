@@ -199,6 +199,13 @@ def test_every_rpc_has_a_rule_and_a_place_in_this_table():
     assert len({options_of(method).http for method in METHODS.values()} - {""}) == len(METHODS)
 
 
+def test_whatever_removes_or_decides_is_audited():
+    verbs = ("Delete", "Remove", "Erase", "Prune", "Decide", "Answer", "Revoke")
+    assert all(
+        rule_of(method).is_audited for name, method in METHODS.items() if name.startswith(verbs)
+    )
+
+
 def test_no_service_of_the_protos_is_left_out():
     protos = (ROOT / "proto").rglob("*.proto")
     assert {

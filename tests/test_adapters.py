@@ -93,13 +93,19 @@ async def mcp(server, method, headers=None, **params):
     return events(reply.text) or [reply.json()]
 
 
-async def test_a_chat_goes_on_in_its_session_until_its_history_is_edited(server):
+async def test_a_chat_whose_tools_ran_is_never_taken_for_one_that_reads_alike(server):
     server.model.will(Reply("Looking.", [call("refund", {"euros": 1})]), "One.")
     first = await chat(server, "a", stream=True)
     assert streamed(first.text) == "Looking.\n\nOne." and first.text.endswith("data: [DONE]\n\n")
 
     second = await chat(server, "a", streamed(first.text), "b")
-    assert session(second) == session(first) and "Refunded." in server.model.requests[-1].texts
+    assert session(second) != session(first)
+    assert server.model.requests[-1].texts == ["a", "Looking.\n\nOne.", "b"]
+
+
+async def test_a_chat_goes_on_in_its_session_until_its_history_is_edited(server):
+    first = await chat(server, "a")
+    assert session(await chat(server, "a", "Done.", "b")) == session(first)
 
     edited = await chat(server, "a", "Two.", "b")
     assert session(edited) != session(first)
@@ -239,17 +245,29 @@ async def test_a_revoked_key_ends_its_stream(server):
         assert "revoked" in await read_until(pieces, "authentication_error")
 
 
-@pytest.mark.parametrize(("stream", "filler"), [(True, ": waiting\n"), (False, "\n")])
-async def test_a_chat_stays_alive_while_it_waits_for_an_approval(server, stream, filler):
+async def test_a_stream_stays_alive_while_it_waits_for_an_approval(server):
     server.model.will(call("refund", {"euros": 30}), "Paid.")
-    async with server.http.stream("POST", CHAT, json=body_of("pay", stream=stream)) as reply:
-        text = await read_until(pieces := reply.aiter_text(), filler)
+    async with server.http.stream("POST", CHAT, json=body_of("pay", stream=True)) as reply:
+        text = await read_until(pieces := reply.aiter_text(), ": waiting\n")
         await decide(server)
         text += "".join([piece async for piece in pieces])
-    if stream:
-        assert streamed(text) == "Paid." and "to approve refund" in text
-    else:
-        assert json.loads(text)["choices"][0]["message"]["content"] == "Paid."
+    assert streamed(text) == "Paid." and "to approve refund" in text
+
+
+async def test_a_plain_chat_that_fails_after_an_approval_has_an_error_status(server):
+    server.model.will(call("refund", {"euros": 30}), Failure(401))
+    reply, _ = await asyncio.gather(chat(server, "pay"), decide(server))
+    assert reply.status_code == 400 and "error" in reply.json()
+
+
+async def test_what_asks_for_nothing_is_taken(server):
+    parts = [{"type": "text", "text": "Hi", "refusal": None}]
+    assert answer(await chat(server, parts, tools=[{}], tool_choice="none")) == "Done."
+    assert "task" in await a2a(server, "SendMessage", message=message("Hi", contextId=None))
+    listed = await server.http.post("/mcp/", content=json.dumps(rpc("tools/list")), headers=MCP)
+    assert listed.json()["result"]["tools"]
+    assert session(await chat(server, "Hi", headers={"x-session-id": "é".encode()})) == "%C3%A9"
+    assert (await chat(server, "Hi", headers={"x-session-id": "%ff"})).status_code == 400
 
 
 async def test_an_answer_with_a_schema_is_streamed_only_once_it_is_checked(server):
@@ -314,6 +332,10 @@ async def test_a_card_gives_the_address_and_the_scheme(server):
     odd = f"{server.url}/a2a/sales%2FEU%20%C3%A9"
     card = (await server.http.get(f"{odd}/.well-known/agent-card.json")).json()
     assert card["supportedInterfaces"][0]["url"] == odd
+    proxied = await server.http.get(
+        f"{odd}/.well-known/agent-card.json", headers={"x-forwarded-proto": "https"}
+    )
+    assert proxied.json()["supportedInterfaces"][0]["url"] == odd.replace("http:", "https:")
 
 
 async def test_a_task_is_a_keyed_turn_that_only_its_user_and_agent_see(server):

@@ -274,8 +274,9 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     assert ['"scheduler" has no effect' in each.message for each in settings.warnings] == [True]
     slip = load_settings(tmp_path, environ={"TREADLE_LIMITS_WAITNG_TURNS": "1"}).warnings
     assert any('Did you mean "TREADLE_LIMITS_WAITING_TURNS"?' in each.message for each in slip)
-    with pytest.raises(SpecError, match="LOOM_SERVER_AUTH_ENABLED: this version cannot"):
-        load_settings(tmp_path, environ={"LOOM_SERVER_AUTH_ENABLED": "true"})
+    assert load_settings(
+        tmp_path, environ={"LOOM_SERVER_AUTH_ENABLED": "true"}
+    ).spec.server.auth.enabled
     with pytest.raises(SpecError, match=r'TREADLE_SERVER_PORT: "server\.port" must be a whole'):
         load_settings(tmp_path, environ={"TREADLE_SERVER_PORT": "x"})
 

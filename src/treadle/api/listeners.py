@@ -66,6 +66,8 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
 
 def _check_exposure(surface: Surface) -> None:
     spec, gate = surface.engine.spec.server, surface.gate
+    if gate.is_open and (spec.auth.requests_per_minute or spec.auth.mode == "optional"):
+        log.warning("server.auth has no effect until there is an API key or a JWT setting")
     if spec.is_loopback:
         return
     if gate.is_open and not spec.insecure:

@@ -62,8 +62,7 @@ async def show(client: Client, as_json: bool, name: str) -> None:
             "Source": agent.metadata["source"],
             "Revision": agent.metadata["revision"],
             "Updated": local_time(agent.updated_at),
-            "Sessions": agent.active_sessions,
-            "Messages": agent.total_messages,
+            **dict(zip(("Sessions", "Messages"), _counts(agent), strict=True)),
         }
     )
     if prompt := agent.config.system_prompt:
@@ -170,7 +169,13 @@ def _say_list(listed: Sequence[pb.AgentInfo], as_json: bool) -> None:
 
 def _row(agent: pb.AgentInfo) -> tuple[object, ...]:
     model, revision = agent.metadata["model"], agent.metadata["revision"][:12]
-    return agent.name, agent.status, model, revision, agent.active_sessions, agent.total_messages
+    return agent.name, agent.status, model, revision, *_counts(agent)
+
+
+def _counts(agent: pb.AgentInfo) -> tuple[object, object]:
+    """Only an operator is told them, or when the agent was made."""
+    is_withheld = agent.metadata["revision"] and not agent.created_at
+    return ("", "") if is_withheld else (agent.active_sessions, agent.total_messages)
 
 
 def _say_state(agent: pb.AgentInfo, as_json: bool) -> None:

@@ -25,27 +25,28 @@ class Desk:
     config: Path | None
 
     def call(self, rpc: str, request: Any) -> Any:
-        """What the command line names decides. Else a named server, or a store that is here."""
+        """A server that the command line names comes first, then a store that it names, then
+        TREADLE_SERVER, then a store that is here."""
         context = click.get_current_context()
         sources = {context.get_parameter_source(name) for name in ("root", "data", "config")}
-        if ParameterSource.COMMANDLINE in sources:
-            return self._on_store(rpc, request)
-        is_named = bool(SERVER in context.meta or os.environ.get("TREADLE_SERVER"))
+        has_flag = SERVER in context.meta or TOKEN in context.meta
+        names_server = has_flag or bool(os.environ.get("TREADLE_SERVER"))
         has_store = ((self.data or self.root / ".treadle") / "treadle.db").exists()
-        if has_store and not (is_named or TOKEN in context.meta):
+        if (ParameterSource.COMMANDLINE in sources and not has_flag) or (
+            has_store and not names_server
+        ):
             return self._on_store(rpc, request)
         try:
             return self.remote.run(lambda client: getattr(client.access, rpc)(request))
         except CallFailed as failure:
             cause, is_project = failure.error.cause, self.data or (self.root / "agents").is_dir()
-            if cause == "no_server" and is_project and not is_named:
+            if cause not in ("no_server", "unauthenticated"):
+                raise
+            is_first_use = cause == "no_server" and is_project and not names_server
+            if not self.remote.token and (is_first_use or (cause != "no_server" and has_store)):
                 return self._on_store(rpc, request)
-            if cause == "unauthenticated" and has_store and not self.remote.token:
-                return self._on_store(rpc, request)
-            if cause in ("no_server", "unauthenticated"):
-                other_way = "With the database key, --dir or --data works on the store itself."
-                raise CommandError(f"{failure.message} {other_way}") from None
-            raise
+            other_way = "With the database key, --dir or --data alone works on the store itself."
+            raise CommandError(f"{failure.message} {other_way}") from None
 
     def _on_store(self, rpc: str, request: Any) -> Any:
         from treadle.cli.key_store import on_store

@@ -22,7 +22,8 @@ _AUDITED = ("CreateKey", "RevokeKey")
 async def on_store(settings: Settings, rpc: str, request: Any) -> Any:
 
     path = settings.data / FILE_NAME
-    if is_unmade(path) and rpc != "CreateKey":
+    is_new = is_unmade(path)
+    if is_new and rpc != "CreateKey":
         raise CommandError(f"There is no store at {path}. Name it with --dir or --data.")
     with ExitStack() as stack:
         try:
@@ -40,6 +41,11 @@ async def on_store(settings: Settings, rpc: str, request: Any) -> Any:
         finally:
             await database.aclose()
     if rpc in _AUDITED:
-        note(f"Changed the store {path}.", dim=True)
+        if is_guest:
+            note(f"Changed the store {path}.", dim=True)
+        else:
+            what = "Made the new store" if is_new else "Changed the store"
+            why = "No server is running on it, and a server with other data is not affected."
+            note(f"{what} {path}. {why}", fg="yellow")
         await asyncio.sleep(FRESH_SECONDS * is_guest)  # by when the server goes by it
     return reply

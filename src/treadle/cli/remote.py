@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import click
 import grpc
 
+from treadle._proto.treadle.v1.access_pb2 import GetCallerRequest
 from treadle.cli.options import SERVER, TLS, TOKEN, USER, json_option, server_option, wants_json
 from treadle.cli.output import CommandError
 from treadle.client import DEFAULT_SERVER, CallError, Client, Tls
@@ -62,9 +63,20 @@ class Remote:
         async with client:
             await client.connect()
             try:
+                if self.user and self.token:
+                    await self._require_user(client)
                 return await work(client)
             except grpc.aio.AioRpcError as error:
                 raise client.explain(error) from None
+
+    async def _require_user(self, client: Client) -> None:
+        """Or the command would act on the token's own user without a word."""
+        caller = await client.access.GetCaller(GetCallerRequest())
+        if self.user not in (caller.user, caller.acting_as):
+            raise CommandError(
+                f"The token is that of {caller.user}, and only an operator can act as another "
+                "user. Leave out --as and TREADLE_USER."
+            )
 
 
 def chosen_remote() -> Remote:

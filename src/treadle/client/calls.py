@@ -32,7 +32,8 @@ _PAGE = 500
 class Client(Connection):
     """Make it inside a running event loop. Its methods raise CallError.
 
-    A call that loses the server tries again for `reconnect_seconds`, and repeats nothing.
+    A call that loses the server, or is rate-limited, tries again for `reconnect_seconds`, and
+    repeats nothing.
     """
 
     def __init__(
@@ -232,7 +233,8 @@ class Client(Connection):
     async def _pause(self, error: CallError, lost_at: float | None) -> float:
         """Before the next try, or raises `error` if there is none. Returns when the loss began."""
         lost_at = lost_at or time.monotonic()
-        if error.cause not in _AWAY or time.monotonic() - lost_at >= self.reconnect_seconds:
+        is_late = time.monotonic() + error.retry_after - lost_at >= self.reconnect_seconds
+        if is_late or not (error.cause in _AWAY or error.retry_after):
             raise error
-        await asyncio.sleep(random.uniform(*_PAUSE_SECONDS))
+        await asyncio.sleep(error.retry_after + random.uniform(*_PAUSE_SECONDS))
         return lost_at

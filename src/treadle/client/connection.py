@@ -106,7 +106,8 @@ class Connection:
         if any(each.Unpack(info) for each in status_pb2.Status.FromString(packed).details):
             facts = info.metadata
             is_retryable = facts["retryable"] == "true"
-            return CallError(code, message, facts["cause"], is_retryable, facts["advice"])
+            cause, advice, wait = facts["cause"], facts["advice"], float(facts["retry_after"] or 0)
+            return CallError(code, message, cause, is_retryable, advice, retry_after=wait)
         if code in _BROKEN:
             message = f"Lost the connection to the server at {self.server}."
             return CallError("UNAVAILABLE", message, LOST, True, "Try again once it is back.")

@@ -43,6 +43,7 @@ class CallError(Exception):
     advice: str = ""
     turn_id: str = ""  # if the turn was stored
     key: str = ""  # if the turn may go on: the same message with this key joins it
+    retry_after: float = 0  # the seconds until the token's rate limit lets a call in
 
     def __post_init__(self) -> None:
         self.args = self.code, self.message, self.cause  # for pickle and copy

@@ -20,7 +20,9 @@ def turn_of(message: turns_pb2.Turn) -> Turn:
         state=_word(turns_pb2.TurnState.Name(message.state)),
         text=message.answer,
         cost_usd=message.cost_usd if message.HasField("cost_usd") else None,
-        error=_filled(CallError, message.error, turn_id=message.id, key="") if has_error else None,
+        error=_filled(CallError, message.error, turn_id=message.id, key="", retry_after=0)
+        if has_error
+        else None,
         approvals=tuple(map(approval_of, message.approvals)),
     )
 

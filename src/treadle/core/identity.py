@@ -1,5 +1,6 @@
 """Callers, their keys, and the record of what they did."""
 
+import hashlib
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -11,6 +12,11 @@ MAX_USER_BYTES = 256
 
 def is_user_name(name: str) -> bool:
     return name.isprintable() and 0 < len(name.encode()) <= MAX_USER_BYTES
+
+
+def alias_of(name: str) -> str:
+    """Stands for a name that must not outlive its data. Whoever knows the name can check it."""
+    return f"#{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
 
 class Caller(Struct, frozen=True):

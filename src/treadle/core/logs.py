@@ -77,6 +77,13 @@ def log_to(stream: TextIO, level: str, *, as_json: bool) -> None:
     logging.raiseExceptions = False  # on a full disk, lines are lost in silence
 
 
+def silence(*libraries: str) -> None:
+    """For those whose logs quote messages and URLs."""
+    for name in libraries:
+        logging.getLogger(name).handlers = [logging.NullHandler()]
+        logging.getLogger(name).propagate = False
+
+
 def log_bug(event: str, error: BaseException) -> None:
     """Logs the stack but not the exception's message, which may quote a conversation."""
     while isinstance(error, BaseExceptionGroup):

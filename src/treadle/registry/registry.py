@@ -71,12 +71,14 @@ class Registry(Generic[A]):
         slot = self.find(reference) if reference else self._default()
         if slot.status == "running" and slot.live:
             return slot.id, slot.live
-        code, why = Code.FAILED_PRECONDITION, f"has no working revision. {slot.error}"
+        code, why, cause = Code.FAILED_PRECONDITION, "", ""
         if slot.status == "stopped":
             why = f"is stopped. Start it with: treadle agents start {shlex.quote(slot.name)}"
         elif slot.status == "initializing":
             code, why = Code.UNAVAILABLE, "is still initializing. Try again shortly."
-        raise TreadleError(code, f'The agent "{slot.name}" {why}')
+        else:
+            why, cause = f"has no working revision. {slot.error}", "no_revision"
+        raise TreadleError(code, f'The agent "{slot.name}" {why}', cause)
 
     def _default(self) -> Slot[A]:
         if (named := self._slots.get("default")) and named.is_deployed:

@@ -76,7 +76,9 @@ class Histories:
 
     async def remember(self, history: History, turn: Turn, answer: str) -> None:
         """`answer` is the text that the client was given, and so will send back."""
-        if record := await self._engine.sessions.store.get(turn.session):
+        record = await self._engine.sessions.store.get(turn.session)
+        # Tool results are not in the history, so two chats that read alike may differ in them.
+        if record and not record.tool_calls and not turn.progress.tools.tried:
             digest = _extended(history.digest, Exchange(turn.question, answer))
             end = record.number, TurnRecord(turn.session, turn.number)
             self._ends[record.owner, turn.agent_id, digest] = end

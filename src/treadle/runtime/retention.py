@@ -60,6 +60,7 @@ class Retention:
         removed = await self._mark(Choice(owner), purge=True, dry_run=dry_run)
         if not dry_run:  # only now, as ending a turn may add to its usage
             await self._sessions.store.usage.disown(owner)
+            await self._audit.disown(owner)
             self._removal.note_remains()
             removed.is_unfinished = not await self._removal.finish_purges()
         removed.artifacts = artifacts

@@ -13,7 +13,7 @@ class AuthSpec(Spec):
         None, description="Default: once there is a key or a JWT block. False turns off only JWTs."
     )
     mode: Annotated[Literal["required", "optional"], ANY_CASE] = Field(
-        "required", description="`optional` lets callers without a token in, as `default-user`."
+        "required", description="`optional` lets callers without a token in, as `anonymous`."
     )
     requests_per_minute: Count | None = Field(
         None, description="For each key without its own limit, and each JWT's user. Default: any."

@@ -2,7 +2,7 @@
 
 from msgspec.structs import astuple
 
-from treadle.core.identity import AuditEvent
+from treadle.core.identity import AuditEvent, alias_of
 from treadle.store.database import Database
 
 _REFUSED = "outcome IN ('unauthenticated', 'permission_denied', 'rate_limited')"
@@ -32,6 +32,17 @@ class AuditStore:
         values = before or 2**63 - 1, user, limit
         rows = await self._database.read(lambda db: db.execute(query, values).fetchall())
         return [AuditEvent(*row) for row in rows]
+
+    async def disown(self, user: str) -> None:
+        """The events stay, under an alias."""
+        query = """
+            UPDATE audit SET
+                user = iif(user = ?1, ?2, user),
+                acting_as = iif(acting_as = ?1, ?2, acting_as),
+                target = trim(replace(target || ' ', 'user=' || ?1 || ' ', 'user=' || ?2 || ' '))
+            WHERE ?1 IN (user, acting_as) OR instr(target || ' ', 'user=' || ?1 || ' ')
+        """
+        await self._database.write(lambda db: db.execute(query, (user, alias_of(user))).rowcount)
 
     async def drop_events(self, before: float) -> None:
         await self._database.drop_older("audit", before)

@@ -1,6 +1,7 @@
 """Recording who changed what, and who was refused."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,10 +10,13 @@ from google.protobuf.message import Message
 from msgspec.structs import asdict, replace
 
 from treadle._proto.loom.v1.agent_pb2 import AgentConfig
-from treadle.api.access.keyring import PREFIX, id_in
+from treadle._proto.loom.v1.mcp_pb2 import AddMCPServerRequest
+from treadle._proto.treadle.v1.access_pb2 import CreateKeyRequest, RevokeKeyRequest
+from treadle._proto.treadle.v1.store_pb2 import EraseUserRequest, ExportUserRequest
+from treadle.api.access.keyring import id_in, without_tokens
 from treadle.api.rpcs.calls import Call
 from treadle.core.errors import TreadleError
-from treadle.core.identity import AuditEvent
+from treadle.core.identity import MAX_USER_BYTES, AuditEvent, alias_of
 from treadle.core.logs import log
 from treadle.core.rates import Bucket
 from treadle.core.tasks import uninterrupted
@@ -30,6 +34,8 @@ _NAMING = (
     "name",
     "config_path",
 )
+_OUR_ID = re.compile(r"(sess|apr)_[0-9a-f]+(/\d+)?|[0-9a-f-]{32,36}")
+_OF_OPERATORS = (CreateKeyRequest, AddMCPServerRequest)
 _REFUSALS_A_SECOND, _REFUSALS_AT_ONCE = 1, 100
 
 
@@ -44,35 +50,40 @@ class Audit:
 
     @asynccontextmanager
     async def recording(self, call: Call, action: str, request: Message) -> AsyncIterator[None]:
-        """The event is stored before the action, so that a crash cannot hide one."""
-        event = await self._store_event(_event(call, action, _target(request), "begun"))
-        outcome = "ok"
+        """An operator's event is stored before the action, so that a crash cannot hide it.
+
+        Anyone else's is stored after it, and counts as a refusal if nothing came of it.
+        """
+        event, outcome = _event(call, action, _target(request), "begun"), "internal"
+        if is_operator := call.caller.has("operator"):
+            event = await self._store_event(event)
         try:
             yield
-        except BaseException as error:
-            is_cut = isinstance(error, asyncio.CancelledError | GeneratorExit)
-            outcome = (
-                error.code
-                if isinstance(error, TreadleError)
-                else "cancelled"
-                if is_cut
-                else "internal"
-            )
+            outcome = call.facts.get("cause", "ok")
+        except TreadleError as error:
+            outcome = error.code.value
+            raise
+        except (asyncio.CancelledError, GeneratorExit):
+            outcome = "cancelled"
             raise
         finally:
             target = " ".join(filter(None, (event.target, call.target)))
-            await uninterrupted(self._settle(replace(event, outcome=str(outcome), target=target)))
+            event = replace(event, outcome=outcome, target=target)
+            await uninterrupted(self._settle(event) if is_operator else self._add(event))
 
     async def refused(self, call: Call, action: str, error: TreadleError) -> None:
-        """Anyone can cause these, so only so many are kept. The next says how many were not."""
-        room = self._room[call.admitted is not None]
-        if room.try_to_take(1, time.monotonic()):
-            self._left_out += 1
-            return
-        left_out, self._left_out = self._left_out, 0
-        note = f"({left_out} refusals before this one are left out)" if left_out else ""
-        target = " ".join(filter(None, (call.target, note)))
-        _log(await self._store_event(_event(call, action, target, error.cause)))
+        await self._add(_event(call, action, call.target, error.cause))
+
+    async def _add(self, event: AuditEvent) -> None:
+        """Anyone can cause failures, so only so many are kept. The next says how many were not."""
+        if event.outcome != "ok":
+            if self._room[bool(event.user)].try_to_take(1, time.monotonic()):
+                self._left_out += 1
+                return
+            if left_out := self._left_out:
+                note = f"({left_out} refusals before this one are left out)"
+                event, self._left_out = replace(event, target=f"{event.target} {note}".strip()), 0
+        _log(await self._store_event(event))
 
     async def _store_event(self, event: AuditEvent) -> AuditEvent:
         """On a full disk the log alone has it, or nobody could delete anything to make room."""
@@ -106,8 +117,7 @@ def _target(request: Message) -> str:
     parts = []
     for field, value in request.ListFields():
         if field.name in _NAMING:
-            shown = id_in(value) if value.startswith(PREFIX) else shorten(value, 200)
-            parts.append(f"{field.name}={shown}")
+            parts.append(f"{field.name}={_shown(request, field.name, value)}")
         elif field.enum_type and (named := field.enum_type.values_by_number.get(value)):
             parts.append(f"{field.name}={named.name.rpartition('_')[2].lower()}")
         elif field.name == "config" and isinstance(value, AgentConfig):
@@ -115,3 +125,15 @@ def _target(request: Message) -> str:
         elif value is True:
             parts.append(field.name)
     return " ".join(parts)
+
+
+def _shown(request: Message, field: str, value: str) -> str:
+    """The log outlives a purge, so it has no name that a purge promises to remove."""
+    if isinstance(request, RevokeKeyRequest):
+        return id_in(value)
+    is_chosen = field in ("session_id", "name", "id") and not _OUR_ID.fullmatch(value)
+    if isinstance(request, EraseUserRequest | ExportUserRequest) or (
+        is_chosen and not isinstance(request, _OF_OPERATORS)
+    ):
+        return alias_of(value)
+    return shorten(without_tokens(value[:1000]), MAX_USER_BYTES)

@@ -56,7 +56,7 @@ class KeyDesk:
         await self._store.add(key)
         warnings = [f'There is no agent "{name}" yet.' for name in agents if name not in known]
         if is_first:
-            warnings.append("This is the first key, so every call needs a token from now on.")
+            warnings.append("This is the store's first key, which turns authentication on.")
         return pb.CreateKeyResponse(key=_message(key), token=token, warnings=warnings)
 
     async def ListKeys(self, request: pb.ListKeysRequest) -> pb.ListKeysResponse:

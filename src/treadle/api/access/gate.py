@@ -18,6 +18,7 @@ from treadle.core.rates import Bucket
 from treadle.core.records import DEFAULT_OWNER
 from treadle.spec.settings import Settings
 
+_ANONYMOUS = "anonymous"  # not default-user, who has the sessions of a server's open days
 _MAX_TOKEN = 16_384
 _MAX_BUCKETS = 100_000
 _HOW = 'Send it as "authorization: Bearer TOKEN", or give the command --token or TREADLE_TOKEN.'
@@ -98,7 +99,7 @@ class Gate:
         header = str(call.metadata.get("authorization", "")).strip()
         if not header:
             if self._spec.mode == "optional":
-                return Caller(DEFAULT_OWNER, "caller", "anonymous")
+                return Caller(_ANONYMOUS, "caller", "anonymous")
             raise _unknown(f"This server needs a token. {_HOW}")
         scheme, _, token = header.partition(" ")
         token = token.strip()

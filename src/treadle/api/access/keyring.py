@@ -16,14 +16,21 @@ from treadle.store.api_keys import KeyStore
 FRESH_SECONDS = 0.25
 PREFIX = "tdl_"
 _ID = re.compile(rf"{PREFIX}[0-9a-f]{{12}}")
+_TOKEN = re.compile(rf"({_ID.pattern})_\w+")
 
 
 def new_token() -> str:
     return f"{PREFIX}{secrets.token_hex(6)}_{secrets.token_hex(32)}"
 
 
+def without_tokens(text: str) -> str:
+    """Each is cut to its key's id."""
+    return _TOKEN.sub(r"\1", text)
+
+
 def id_in(token: str) -> str:
-    found = _ID.match(token)
+    """Also of one that was pasted with "Bearer" or quotes."""
+    found = _ID.search(token)
     return found[0] if found else ""
 
 

@@ -91,8 +91,8 @@ class Exchange(Call):
             headers.append(("www-authenticate", 'Bearer realm="treadle"'))
         elif status == 408:
             headers.append(("connection", "close"))
-        elif status == 429:
-            headers.append(("retry-after", self.facts.get("retry_after", "1")))
+        elif status == 429 and "retry_after" in self.facts:
+            headers.append(("retry-after", self.facts["retry_after"]))
         return headers
 
     def _check_size(self, size: int) -> None:

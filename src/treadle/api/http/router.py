@@ -39,4 +39,4 @@ def _pattern(path: str) -> re.Pattern[str]:
         source += re.escape(path[end : found.start()])
         source += f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})"
         end = found.end()
-    return re.compile(source + re.escape(path[end:]))
+    return re.compile(source + re.escape(path[end:]) + "/?")

@@ -77,6 +77,7 @@ class ApprovalRpcs:
         except TreadleError as error:
             if error.code not in (Code.NOT_FOUND, Code.FAILED_PRECONDITION):
                 raise
+            call.facts["cause"] = error.code.value  # for the audit log, as the status is OK
             return approval_pb2.AnswerClarificationResponse(error=error.message)
         return approval_pb2.AnswerClarificationResponse(success=True, accepted=True)
 

@@ -92,6 +92,10 @@ class Call:
         if not isinstance(error, TreadleError):
             log_bug("call failed", error)
             error = TreadleError(Code.INTERNAL, "A bug in Treadle failed the call. See its log.")
+        if error.cause == "no_revision" and not self.caller.has("operator"):  # it quotes the file
+            error = TreadleError(
+                error.code, "The agent's file has an error. Tell an operator.", error.cause
+            )
         retryable, advice = advice_for(error.cause)
         self.facts |= {"cause": error.cause, "retryable": str(retryable).lower(), "advice": advice}
         details, name = any_pb2.Any(), error.code.name

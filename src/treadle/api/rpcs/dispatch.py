@@ -56,7 +56,7 @@ class Rpc:
             try:
                 return await self._serve(request, call)
             except TreadleError as error:
-                await self._note(call, error)
+                await self._note(request, call, error)
                 raise
 
     async def stream(self, request: Message, call: Call) -> AsyncGenerator[Any, None]:
@@ -66,20 +66,25 @@ class Rpc:
                     await self._gate.confirm(call, self.rule)
                     yield reply
             except TreadleError as error:
-                await self._note(call, error)
+                await self._note(request, call, error)
                 raise
 
     def _recording(self, request: Message, call: Call) -> AbstractAsyncContextManager[None]:
         authorise(call.caller, self.rule)  # a route that was admitted under its own rule may call
-        if self._is_audited(call):
+        if self._is_audited(request, call):
             return self._gate.audit.recording(call, self.rule.action, request)
         return nullcontext()
 
-    def _is_audited(self, call: Call) -> bool:
-        return self.rule.is_audited or bool(call.caller.acting_as)
+    def _is_audited(self, request: Message, call: Call) -> bool:
+        caller = call.caller
+        if self.rule.is_audited or caller.acting_as:
+            return True
+        return (
+            caller.via != "open" and caller.has("operator") and getattr(request, "all_users", False)
+        )
 
-    async def _note(self, call: Call, error: TreadleError) -> None:
-        if error.code is Code.PERMISSION_DENIED and not self._is_audited(call):
+    async def _note(self, request: Message, call: Call, error: TreadleError) -> None:
+        if error.code is Code.PERMISSION_DENIED and not self._is_audited(request, call):
             await self._gate.audit.refused(call, self.rule.action, error)
 
 

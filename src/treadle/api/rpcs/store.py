@@ -69,7 +69,7 @@ class StoreRpcs:
     ) -> AsyncGenerator[pb.ExportUserResponse, None]:
         is_empty = True
         async for path, data in user_files(self._engine, _named(request.user), PIECE_BYTES):
-            is_empty = False
+            is_empty, call.target = False, f"user={request.user}"
             yield pb.ExportUserResponse(path=path, data=data)
         if is_empty:
             raise TreadleError(Code.NOT_FOUND, f'Nothing is stored of the user "{request.user}".')

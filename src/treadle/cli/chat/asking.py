@@ -7,7 +7,11 @@ import sys
 import termios
 from collections.abc import Callable
 
+import grpc
+
 from treadle import events
+from treadle._proto.treadle.v1.access_pb2 import GetCallerRequest
+from treadle._proto.treadle.v1.options_pb2 import ROLE_CALLER
 from treadle.cli.approvals import commands_for, wording
 from treadle.cli.chat.turn_view import is_told
 from treadle.cli.output import note
@@ -52,6 +56,9 @@ class Asker:
     async def _ask(self, approval: Approval) -> None:
         async with self._terminal:
             try:
+                if not await self._may_decide(approval):
+                    note(f"{wording(approval)}\nWaiting for an approver ({approval.id}).")
+                    return
                 await self._client.decide(approval.id, *await self._decision(approval))
             except EOFError:
                 note(f"\nThe turn waits for: {commands_for(approval, self._client.server)}")
@@ -60,6 +67,14 @@ class Asker:
                 note(error.message, fg="red")
                 return
             await asyncio.Event().wait()  # the next question comes after the news of this one
+
+    async def _may_decide(self, approval: Approval) -> bool:
+        if approval.kind == "question" and approval.tool == "contact_human":
+            return True
+        try:
+            return (await self._client.access.GetCaller(GetCallerRequest())).role != ROLE_CALLER
+        except grpc.aio.AioRpcError:
+            return True  # the decision itself will tell
 
     async def _decision(self, approval: Approval) -> tuple[Decision, str]:
         """Raises EOFError."""

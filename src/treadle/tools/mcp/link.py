@@ -1,7 +1,6 @@
 """One open session with a server. It imports the SDK, which is slow, so load it in a thread."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from treadle import __version__
+from treadle.core.logs import silence
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.text import shorten
 from treadle.core.tool import OutcomeUnknown, ToolError, ToolFault
@@ -41,9 +41,7 @@ _AS_LISTED = "treadle/tools"
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _NO_VERDICT = (types.INTERNAL_ERROR, types.PARSE_ERROR, types.CONNECTION_CLOSED)
 
-for _name in ("mcp", "client", "httpx2", "httpcore2"):  # these quote messages and URLs
-    logging.getLogger(_name).addHandler(logging.NullHandler())
-    logging.getLogger(_name).propagate = False
+silence("mcp", "client", "httpx2", "httpcore2")
 
 
 class Link:

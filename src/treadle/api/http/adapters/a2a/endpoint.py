@@ -35,7 +35,7 @@ async def serve(surface: Surface, request: Request, call: Call) -> ASGIApp:
     named = await agent_for(surface.engine, call, request.path_params["agent"])
     methods = Methods(surface, call, surface.engine.registry.find(named).id)
     body = await request.body()
-    given = await by_size(len(body), lambda: decoded(body))
+    given = await by_size(len(body), lambda: requests.without_nulls(decoded(body)))
     try:
         envelope = wire.shaped(given, requests.Envelope)
     except TreadleError as error:

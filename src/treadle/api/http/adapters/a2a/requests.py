@@ -10,6 +10,7 @@ from treadle.api.http.adapters.wire import invalid
 from treadle.core.images import as_image
 
 _Count = Annotated[int, Meta(ge=0)]
+_OWN_DATA = ("data", "metadata")
 _TAKEN = "The agent takes text, JSON data, and PNG, JPEG, GIF or WebP images."
 
 
@@ -93,3 +94,16 @@ def _read(part: Part) -> str | bytes:
     if as_image(data) is None:
         raise invalid(_TAKEN, "content_type_not_supported")
     return data
+
+
+def without_nulls(value: Any, depth: int = 5) -> Any:
+    """In protobuf's JSON, null means unset. A caller's own data is left as it is."""
+    if depth and isinstance(value, list):
+        return [without_nulls(each, depth - 1) for each in value]
+    if not (depth and isinstance(value, dict)):
+        return value
+    return {
+        key: each if key in _OWN_DATA else without_nulls(each, depth - 1)
+        for key, each in value.items()
+        if each is not None
+    }

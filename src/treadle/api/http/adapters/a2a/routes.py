@@ -37,7 +37,9 @@ async def _card(surface: Surface, request: Request, call: Call) -> Response:
         message = f"No agent is the default. Each one's card is at /a2a/AGENT{_CARD}."
         raise TreadleError(Code.NOT_FOUND, message) from None
     segment = agent.name if agent.name.strip(".") else agent.id  # clients resolve "." and ".."
-    url = f"{request.url.scheme}://{request.url.netloc}/a2a/{quote(segment, safe='')}"
+    is_behind_tls = request.headers.get("x-forwarded-proto", "").lower().startswith("https")
+    scheme = "https" if is_behind_tls else request.url.scheme  # never the other way round
+    url = f"{scheme}://{request.url.netloc}/a2a/{quote(segment, safe='')}"
     about = {"name": agent.name, "description": description_of(agent)}
     card: dict[str, object] = {
         **about,

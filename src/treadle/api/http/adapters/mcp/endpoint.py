@@ -11,9 +11,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from treadle.api.http.adapters.mcp.tools import AgentTools, Running, running_name
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
+from treadle.core.logs import silence
 from treadle.runtime.lifecycle import CANCELLED
 
 _VERSION = version("treadle")
+silence("mcp")
 
 
 class Endpoint:
@@ -55,6 +57,9 @@ class Endpoint:
                     sent = {**sent, "headers": [*sent["headers"], header]}
                 await send(sent)
 
+            # The body has been read as JSON, whatever its type was said to be.
+            others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
+            scope = {**scope, "headers": [*others, (b"content-type", b"application/json")]}
             async with manager.run():
                 await manager.handle_request(scope, receive_again, send_with_id)
 

@@ -23,7 +23,7 @@ from treadle.core.entries import Asked, Entry
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import digest_of
 from treadle.runtime.histories import Histories
-from treadle.runtime.turn import Heartbeat, Turn
+from treadle.runtime.turn import Turn
 
 _REMEMBERED = 20_000
 _NAMES_SHOWN = 30
@@ -38,9 +38,7 @@ class Completions:
     async def create(self, request: Request, call: Call) -> ASGIApp:
         data = await request.body()
         chat, digest = await by_size(len(data), lambda: (read_chat(data), digest_of(data)))
-        named = unquote(
-            request.headers.get("x-session-id") or request.headers.get("session-id", "")
-        )
+        named = _session_named(call)
         _warn(call, chat, named)
         sent = call.owner, named, digest
         if request.headers.get("x-stainless-retry-count", "0") != "0":
@@ -98,30 +96,17 @@ class _Answer:
     histories: Histories | None  # if the client keeps the history
 
     async def response(self) -> ASGIApp:
-        """It begins only when it must, so that most failures have their HTTP status."""
+        """A plain one sends nothing to keep alive, as an SDK takes any 200 for an answer."""
         turn, pulse = self.turn, turns.pulse_seconds(self.surface)
         headers = replies.headers_of(self.call)
         if self.chat.is_streamed:
             return wire.event_stream(self._chunks(), pulse, headers)
         async with aclosing(turns.follow(self.surface, self.call, turn)) as events:
-            async for event in events:
-                if isinstance(event, Heartbeat) and turn.progress.tools.undecided:
-                    return wire.slow_json(self._late(), pulse, headers)
-        return wire.as_json(await self._whole(), headers=headers)
-
-    async def _whole(self) -> replies.Json:
-        turns.raise_if_failed(self.turn)
-        await self._remember(self.turn.progress.answer)
-        return replies.completion(self.turn, self.chat.model)
-
-    async def _late(self) -> wire.Pieces:
-        try:
-            async for _ in turns.follow(self.surface, self.call, self.turn):
-                yield b""
-            reply = await self._whole()
-        except Exception as error:
-            _, reply = replies.error_reply(error, self.call)
-        yield msgspec.json.encode(reply)
+            async for _ in events:
+                pass
+        turns.raise_if_failed(turn)
+        await self._remember(turn.progress.answer)
+        return wire.as_json(replies.completion(turn, self.chat.model), headers=headers)
 
     async def _chunks(self) -> wire.Pieces:
         turn, transcript = self.turn, Transcript()
@@ -152,6 +137,14 @@ class _Answer:
     async def _remember(self, answer: str) -> None:
         if self.histories:
             await self.histories.remember(self.chat.history, self.turn, answer)
+
+
+def _session_named(call: Call) -> str:
+    given = call.metadata.get("x-session-id") or call.metadata.get("session-id", "")
+    try:
+        return unquote(given, errors="strict")
+    except UnicodeDecodeError:
+        raise wire.invalid("X-Session-Id is not percent-encoded UTF-8.") from None
 
 
 def _holding(response: ASGIApp, held: ExitStack) -> ASGIApp:

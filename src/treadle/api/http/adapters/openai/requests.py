@@ -39,8 +39,8 @@ class _ImageUrl(Struct):
 
 class _Part(Struct):
     type: Literal["text", "refusal", "image_url"]
-    text: str = ""
-    refusal: str = ""
+    text: str | None = None
+    refusal: str | None = None
     image_url: _ImageUrl | None = None
 
 
@@ -78,6 +78,8 @@ def read_chat(data: bytes) -> Chat:
     given = decoded(data)
     body = shaped(given, _Body)
     others = {k: v for k, v in given.items() if v is not None and k not in _Body.__struct_fields__}
+    if others.get("tool_choice") == "none":  # so none of them would be called
+        others.pop("tools", None)
     for name, (harmless, why) in _REFUSED.items():
         if name in others and others[name] not in harmless:
             raise invalid(f"Leave out {name}: {why}.", "unsupported_parameter")
@@ -126,7 +128,9 @@ def _exchanges(messages: list[_Message]) -> list[Exchange]:
 def _content(message: _Message) -> tuple[str, list[bytes]]:
     if not isinstance(message.content, list):
         return message.content or "", []
-    texts = [part.text or part.refusal for part in message.content if part.type != "image_url"]
+    texts = [
+        part.text or part.refusal or "" for part in message.content if part.type != "image_url"
+    ]
     files = [_file(part.image_url) for part in message.content if part.type == "image_url"]
     if files and message.role != "user":
         raise invalid("Only a message with the role user may have an image.")
