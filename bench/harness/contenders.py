@@ -56,7 +56,7 @@ async def treadle(model: FakeModel) -> AsyncIterator[Contender]:
         return events[-1].partial_content
 
     with machine.scratch_folder() as folder:
-        server = Server(folder, env=_model_variables(model))
+        server = Server(folder, env=_model_variables(model), http=True)
         server.write("agents/assistant.yaml", agent_file("assistant", script.SYSTEM_PROMPT))
         async with server:
             machine.pin_server(server.process.pid)
