@@ -309,6 +309,7 @@ async def test_a_switch_during_a_turn_waits_for_the_next_and_can_be_of_one_role(
         ("shop", {"provider_name": "fourth"}, "INVALID_ARGUMENT", "first, second, third"),
         ("shop", {"provider": "opnai"}, "INVALID_ARGUMENT", 'Did you mean "openai"'),
         ("shop", {"provider": "opnai", "model": "x"}, "INVALID_ARGUMENT", "unknown provider"),
+        ("shop", {"provider": "bedrock"}, "FAILED_PRECONDITION", 'no key for "bedrock"'),
         ("shop", {"provider": "anthropic"}, "FAILED_PRECONDITION", "anthropic"),
         (
             "shop",
@@ -361,6 +362,7 @@ async def test_the_pool_and_the_catalogue_are_listed_without_credentials(server)
         200_000,
         False,
     )
+    assert not any(each.available for each in listed.models if each.provider == "bedrock")
     assert models["openai/second-model"].cost_per_1m_output_usd == 2
     assert "priced" not in models["openai/third-model"].capabilities
     some = await loom.ListAvailableModels(

@@ -37,6 +37,12 @@ class Model:
     def label(self) -> str:
         return f"{self.settings.provider}/{self.settings.model}"
 
+    @property
+    def borrows_credentials(self) -> bool:
+        """Whatever the machine may have, as the server's settings give none."""
+        aws = self.account.aws if self.account else None
+        return bool(aws and not (aws.profile or aws.key_id))
+
     def cautions(self) -> list[str]:
         """What works, but maybe not as its file expects."""
         unsent = self.account.unsent(self.settings) if self.account else []
@@ -44,7 +50,7 @@ class Model:
         limits = self.spec.rate_limit
         if limits.burst_capacity > 1 and not limits.requests_per_second:
             found.append('"burst_capacity" has no effect without "requests_per_second".')
-        if self.account and (aws := self.account.aws) and not (aws.profile or aws.key_id):
+        if self.borrows_credentials:
             found.append(
                 'the provider "bedrock" has no key, and will look for this machine\'s own AWS '
                 "credentials. Or set AWS_BEARER_TOKEN_BEDROCK, AWS_ACCESS_KEY_ID or AWS_PROFILE."

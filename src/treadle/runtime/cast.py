@@ -53,6 +53,9 @@ class Cast:
             raise TreadleError(Code.INVALID_ARGUMENT, f"Cannot use an {error}") from None
         if self.is_own(role, model, {}):
             return model
+        if model.borrows_credentials and not (model.entry or name in self.spec.allowed_providers):
+            message = f'The server has no key for "{name}". Set one, or add an entry to the pool.'
+            raise TreadleError(Code.FAILED_PRECONDITION, message)
         if not self.allows(name):
             allowed = ", ".join(self.spec.allowed_providers) or "all but human"
             message = f'The agent "{self.spec.name}" allows only these providers: {allowed}.'

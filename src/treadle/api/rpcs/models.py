@@ -157,6 +157,7 @@ def _info(model: Model) -> pb.ModelInfo:
     name, price, vendor = model.settings.model, model.price, VENDORS.get(model.settings.provider)
     capabilities = ["text"] if model.is_human else ["text", "streaming", "tool-use"]
     capabilities += ["vision"] * bool(vendor and vendor.sees_images) + ["priced"] * bool(price)
+    is_available = not (model.problem or (model.borrows_credentials and not model.entry))
     return pb.ModelInfo(
         id=name,
         name=name,
@@ -165,8 +166,8 @@ def _info(model: Model) -> pb.ModelInfo:
         context_window=model.window,
         cost_per_1m_input_usd=_per_million(model, Usage(input=_SAMPLE)),
         cost_per_1m_output_usd=_per_million(model, Usage(output=_SAMPLE)),
-        available=not model.problem,
-        show_in_dropdown=not model.problem,
+        available=is_available,
+        show_in_dropdown=is_available,
     )
 
 
