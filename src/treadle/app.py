@@ -150,9 +150,9 @@ async def serve(settings: Settings) -> None:
                     "there are no agents yet; `treadle init` makes one", dir=str(settings.root)
                 )
             log.info("serving", address=addresses.grpc, agents=agents, data=str(settings.data))
-            if addresses.http:
-                print(f"HTTP is at {addresses.http}")
-            print(f"Treadle is listening on {addresses.grpc}", flush=True)
+            # In one write, and in this order, for scripts that wait for the first line.
+            http = f"HTTP is at {addresses.http}\n" if addresses.http else ""
+            print(f"Treadle is listening on {addresses.grpc}\n{http}", end="", flush=True)
             await stopping.wait()
             log.info("draining", seconds=settings.spec.server.drain_seconds)
     log.info("stopped")
