@@ -90,6 +90,11 @@ class Asked(_Body, frozen=True, tag="asked"):
     question: str
     expires_at: float | None = None
 
+    @property
+    def is_for_caller(self) -> bool:
+        """The agent's own question, which the turn's user may answer."""
+        return self.about == "question" and self.tool == "contact_human"
+
 
 class Decided(_Body, frozen=True, tag="decided"):
     id: str

@@ -1,6 +1,7 @@
 """What the store keeps about sessions and agents, beside the journal."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ from treadle.core.entries import (
 from treadle.core.model import Usage
 
 DEFAULT_OWNER = "default-user"
+_TURN_ID = re.compile(r"(.+)/([0-9]{1,9})", re.DOTALL)
 
 
 def digest_of(data: bytes) -> str:
@@ -80,6 +82,12 @@ def charge_for(body: Body, at: float, owner: str, agent_id: str) -> Charge | Non
 class TurnRecord(NamedTuple):
     session: SessionKey
     number: int
+
+
+def split_turn_id(name: str) -> tuple[str, int] | None:
+    """Its session's id and its number, if it has the form SESSION/N."""
+    found = _TURN_ID.fullmatch(name)
+    return (found[1], int(found[2])) if found else None
 
 
 class ApprovalRecord(NamedTuple):

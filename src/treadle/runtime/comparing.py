@@ -100,8 +100,10 @@ class Comparing:
             )
             own = await built.agent.current(session.switches(agent_id) if session else None)
             contenders = await _contenders(built.agent, names)
-            judging = await self.registry.serving(judge)[1].agent.current() if judge else own
-            rubric = self.registry.serving(judge)[1].agent.roms[True].text if judge else _RUBRIC
+            judging, rubric = own, _RUBRIC
+            if judge:
+                named = self.registry.serving(judge)[1].agent
+                judging, rubric = await named.current(), named.roms[True].text
             payer = self._payer(key.owner, agent_id, own, session)
             l2, items = (
                 (session.conversation.l2, session.conversation.items) if session else ("", [])

@@ -88,6 +88,16 @@ class Turn:
         while not (self.number or self.is_done):
             await self._changed.next().wait()
 
+    async def require_stored(self) -> None:
+        """Waits for that. Raises TreadleError if the turn was refused first."""
+        await self.wait_until_stored()
+        if not self.number and self.failure:
+            raise self.failure
+
+    def raise_if_failed(self) -> None:
+        if error := self.error:
+            raise TreadleError(error.code, error.message, error.cause)  # each caller's own
+
     @property
     def error(self) -> TreadleError | None:
         if ended := self.progress.ended:

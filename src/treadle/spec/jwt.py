@@ -1,11 +1,11 @@
 """The keys that say which JWTs to trust."""
 
-import ipaddress
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from treadle.core.hosts import is_loopback
 from treadle.core.identity import Role
 from treadle.spec.fields import ANY_CASE, Spec
 
@@ -13,11 +13,7 @@ _SHORTEST_SECRET = 32  # RFC 7518, section 3.2
 
 
 def is_on_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 def _long(secret: str) -> str:

@@ -1,10 +1,10 @@
 """The keys of the `server` block."""
 
-import ipaddress
 from typing import Annotated
 
 from pydantic import Field
 
+from treadle.core import hosts
 from treadle.spec.auth import AuthSpec
 from treadle.spec.cors import CorsSpec
 from treadle.spec.fields import NoEffect, Spec
@@ -41,7 +41,4 @@ class ListenerSpec(Spec):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return self.host == "localhost" or ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return False
+        return hosts.is_loopback(self.host)

@@ -1,14 +1,11 @@
 """Finding a turn by any of its names, and reading its trace from the store."""
 
-import re
-
 from treadle.core.entries import Ended
-from treadle.core.records import SessionKey, SessionRecord
+from treadle.core.records import SessionKey, SessionRecord, split_turn_id
 from treadle.core.trace_ids import numbers_in, trace_id_of
 from treadle.store.sessions import SessionStore
 from treadle.telemetry.tree import Tree
 
-_TURN_ID = re.compile(r"(.+)/([0-9]{1,9})", re.DOTALL)
 _Place = tuple[SessionRecord, int]
 
 
@@ -43,10 +40,10 @@ async def _by_trace_id(store: SessionStore, owner: str, name: str) -> _Place | N
 
 
 async def _by_turn_id(store: SessionStore, owner: str, name: str) -> _Place | None:
-    if not (found := _TURN_ID.fullmatch(name)) or not int(found[2]):
+    if not (named := split_turn_id(name)) or not named[1]:
         return None
-    session = await store.get(SessionKey(owner, found[1]))
-    return (session, int(found[2])) if session else None
+    session = await store.get(SessionKey(owner, named[0]))
+    return (session, named[1]) if session else None
 
 
 async def _by_session_id(store: SessionStore, owner: str, name: str) -> _Place | None:

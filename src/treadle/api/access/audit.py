@@ -14,9 +14,10 @@ from treadle._proto.loom.v1.mcp_pb2 import AddMCPServerRequest
 from treadle._proto.treadle.v1.access_pb2 import CreateKeyRequest, RevokeKeyRequest
 from treadle._proto.treadle.v1.store_pb2 import EraseUserRequest, ExportUserRequest
 from treadle.api.access.keyring import id_in, without_tokens
+from treadle.api.access.rules import Rule
 from treadle.api.rpcs.calls import Call
-from treadle.core.errors import TreadleError
-from treadle.core.identity import MAX_USER_BYTES, AuditEvent, alias_of
+from treadle.core.errors import Code, TreadleError
+from treadle.core.identity import MAX_USER_BYTES, AuditEvent, Caller, alias_of
 from treadle.core.logs import log
 from treadle.core.rates import Bucket
 from treadle.core.tasks import uninterrupted
@@ -49,7 +50,21 @@ class Audit:
         self._left_out = 0
 
     @asynccontextmanager
-    async def recording(self, call: Call, action: str, request: Message) -> AsyncIterator[None]:
+    async def watching(self, call: Call, rule: Rule, request: Message) -> AsyncIterator[None]:
+        """Around an admitted call. One that is not recorded anyway is recorded if it is denied."""
+        if _is_audited(call.caller, rule, request):
+            async with self._recording(call, rule.action, request):
+                yield
+            return
+        try:
+            yield
+        except TreadleError as error:
+            if error.code is Code.PERMISSION_DENIED:
+                await self.refused(call, rule.action, error)
+            raise
+
+    @asynccontextmanager
+    async def _recording(self, call: Call, action: str, request: Message) -> AsyncIterator[None]:
         """An operator's event is stored before the action, so that a crash cannot hide it.
 
         Anyone else's is stored after it, and counts as a refusal if nothing came of it.
@@ -99,6 +114,12 @@ class Audit:
             await self._store.settle(event)
         except TreadleError as error:
             log.error("cannot store an audit event", action=event.action, why=error.loggable)
+
+
+def _is_audited(caller: Caller, rule: Rule, request: Message) -> bool:
+    if rule.is_audited or caller.acting_as:
+        return True
+    return caller.via != "open" and caller.has("operator") and getattr(request, "all_users", False)
 
 
 def _event(call: Call, action: str, target: str, outcome: str) -> AuditEvent:

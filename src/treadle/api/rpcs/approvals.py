@@ -85,8 +85,7 @@ class ApprovalRpcs:
         """A caller answers what the agent asks them. All else would defeat the rule that asks."""
         agents = [self._registry.id_of(each) for each in call.caller.agents]
         record = await self._approvals.get(call.everyone_if(of_anyone, "approver"), name, agents)
-        is_theirs = record.asked.about == "question" and record.asked.tool == "contact_human"
-        if not (is_theirs or call.caller.has("approver")):
+        if not (record.asked.is_for_caller or call.caller.has("approver")):
             message = f"{name} needs the role approver, and this token's is {call.caller.role}."
             raise TreadleError(Code.PERMISSION_DENIED, message)
         return record

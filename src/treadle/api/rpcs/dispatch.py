@@ -1,7 +1,7 @@
 """Every RPC that is served, and the one way in which a transport calls one."""
 
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,6 @@ from treadle._proto.treadle.v1 import (
 from treadle.api.access.gate import Gate, authorise
 from treadle.api.access.rules import Rule, rule_of
 from treadle.api.rpcs.calls import Call
-from treadle.core.errors import Code, TreadleError
 
 _FILES = (
     loom_pb2,
@@ -52,40 +51,18 @@ class Rpc:
 
     async def answer(self, request: Message, call: Call) -> Any:
         """For a call that the gate has admitted. Raises TreadleError."""
-        async with self._recording(request, call):
-            try:
-                return await self._serve(request, call)
-            except TreadleError as error:
-                await self._note(request, call, error)
-                raise
+        async with self._watching(request, call):
+            return await self._serve(request, call)
 
     async def stream(self, request: Message, call: Call) -> AsyncGenerator[Any, None]:
-        async with self._recording(request, call), aclosing(self._serve(request, call)) as replies:
-            try:
-                async for reply in replies:
-                    await self._gate.confirm(call, self.rule)
-                    yield reply
-            except TreadleError as error:
-                await self._note(request, call, error)
-                raise
+        async with self._watching(request, call), aclosing(self._serve(request, call)) as replies:
+            async for reply in replies:
+                await self._gate.confirm(call, self.rule)
+                yield reply
 
-    def _recording(self, request: Message, call: Call) -> AbstractAsyncContextManager[None]:
+    def _watching(self, request: Message, call: Call) -> AbstractAsyncContextManager[None]:
         authorise(call.caller, self.rule)  # a route that was admitted under its own rule may call
-        if self._is_audited(request, call):
-            return self._gate.audit.recording(call, self.rule.action, request)
-        return nullcontext()
-
-    def _is_audited(self, request: Message, call: Call) -> bool:
-        caller = call.caller
-        if self.rule.is_audited or caller.acting_as:
-            return True
-        return (
-            caller.via != "open" and caller.has("operator") and getattr(request, "all_users", False)
-        )
-
-    async def _note(self, request: Message, call: Call, error: TreadleError) -> None:
-        if error.code is Code.PERMISSION_DENIED and not self._is_audited(request, call):
-            await self._gate.audit.refused(call, self.rule.action, error)
+        return self._gate.audit.watching(call, self.rule, request)
 
 
 def rpcs_of(parts: Iterable[object], gate: Gate) -> dict[str, Rpc]:

@@ -10,7 +10,7 @@ from treadle.api.rpcs.questions import checked, images_of, traceparent_of
 from treadle.api.rpcs.turn_events import Cursor, Teller, turn_message
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import TurnRecord
+from treadle.core.records import TurnRecord, split_turn_id
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.runtime import OnBusy, end_turns
@@ -50,9 +50,7 @@ class TurnRpcs:
             watched=True,
             on_busy=_ON_BUSY[request.on_busy],
         )
-        await turn.wait_until_stored()
-        if not turn.number and turn.failure:
-            raise turn.failure
+        await turn.require_stored()
         return pb.StartTurnResponse(turn=self._described(turn))
 
     async def WatchTurn(
@@ -101,11 +99,10 @@ class TurnRpcs:
         return pb.CancelTurnResponse(turn=self._described(turn))
 
     async def _find(self, name: str, key: str, call: Call) -> Turn:
-        session_id, _, number = name.rpartition("/")
         if key and not name:
             turn = await self._runtime.with_key(call.owner, key)
-        elif session_id and number.isascii() and number.isdigit() and len(number) < 10 and not key:
-            turn = await self._runtime.find(TurnRecord(call.session(session_id), int(number)))
+        elif not key and (named := split_turn_id(name)):
+            turn = await self._runtime.find(TurnRecord(call.session(named[0]), named[1]))
         else:
             message = "Name a turn by its id, such as sess_1a2b3c4d/1, or by its idempotency key."
             raise TreadleError(Code.INVALID_ARGUMENT, message)

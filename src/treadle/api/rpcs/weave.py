@@ -127,8 +127,7 @@ def _raise_for_outcome(turn: Turn, call: Call) -> None:
     if turn.number:
         call.facts["session_id"] = turn.session.id
     call.note_unpriced(turn.progress.unpriced)
-    if error := turn.error:
-        raise TreadleError(error.code, error.message, error.cause)  # each caller's own
+    turn.raise_if_failed()
     reply = turn.progress.last_reply
     if reply and reply.stop != "end":
         why = (

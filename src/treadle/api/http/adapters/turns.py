@@ -13,7 +13,6 @@ from treadle.api.http.routes import Route
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
 from treadle.core.entries import Asked
-from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
 from treadle.registry.slots import Slot
 from treadle.runtime.deployment import Deployment
@@ -34,15 +33,8 @@ def route(
     rule, audit = Rule(f"{method} {path}", "caller"), surface.gate.audit
 
     async def audited(request: Request, call: Call) -> ASGIApp:
-        if call.caller.acting_as:
-            async with audit.recording(call, rule.action, Empty()):
-                return await handle(request, call)
-        try:
+        async with audit.watching(call, rule, Empty()):
             return await handle(request, call)
-        except TreadleError as error:
-            if error.code is Code.PERMISSION_DENIED:
-                await audit.refused(call, rule.action, error)
-            raise
 
     return Route(method, path, rule, audited, refuse)
 
@@ -64,13 +56,6 @@ def description_of(agent: AgentSlot) -> str:
     return described or f"The agent {agent.name}."
 
 
-async def stored(turn: Turn) -> None:
-    """Raises TreadleError if the turn was refused before that."""
-    await turn.wait_until_stored()
-    if not turn.number and turn.failure:
-        raise turn.failure
-
-
 def pulse_seconds(surface: Surface) -> float:
     """Half of the longest silence, as a silence is noticed only at the next event."""
     return surface.engine.spec.server.heartbeat_seconds / 2
@@ -81,11 +66,6 @@ async def follow(surface: Surface, call: Call, turn: Turn) -> AsyncGenerator[Eve
     async for event in turn.watch(pulse_seconds(surface)):
         await surface.gate.confirm(call, _FOLLOWING)
         yield event
-
-
-def raise_if_failed(turn: Turn) -> None:
-    if error := turn.error:
-        raise TreadleError(error.code, error.message, error.cause)  # each caller's own
 
 
 def waiting_note(asked: Asked) -> str:

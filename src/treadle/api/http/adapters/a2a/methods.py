@@ -15,7 +15,7 @@ from treadle.api.rpcs.questions import checked, images_of, traceparent_of
 from treadle.api.surface import Surface
 from treadle.core.entries import Entry, Question
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import TurnRecord
+from treadle.core.records import TurnRecord, split_turn_id
 from treadle.core.text import shorten
 from treadle.runtime.turn import Draft, Turn
 from treadle.store.keyed_turns import keyed_turns
@@ -60,7 +60,7 @@ class Methods:
             checked(question, "The message"),
             watched=True,
         )
-        await turns.stored(turn)
+        await turn.require_stored()
         return turn
 
     async def outcome(self, turn: Turn, history_length: int | None) -> Results:
@@ -90,7 +90,7 @@ class Methods:
                     return
                 yield None
         if (state := tasks.state_of(turn)) in tasks.OPEN:  # the server is stopping
-            turns.raise_if_failed(turn)
+            turn.raise_if_failed()
         if state == tasks.COMPLETED:
             yield tasks.answer_update(turn, sent, turn.progress.answer, is_last=True)
         elif sent:
@@ -98,9 +98,8 @@ class Methods:
         yield tasks.status_update(turn)
 
     async def find(self, task_id: str) -> Turn:
-        session_id, _, number = task_id.rpartition("/")
-        if session_id and number.isascii() and number.isdigit() and len(number) < 10:
-            record = TurnRecord(self.call.session(session_id), int(number))
+        if named := split_turn_id(task_id):
+            record = TurnRecord(self.call.session(named[0]), named[1])
             turn = await self.surface.engine.runtime.find(record)
             if turn and turn.question.key.startswith(tasks.key_prefix(self.agent_id)):
                 return turn

@@ -23,7 +23,8 @@ def key_prefix(agent_id: str) -> str:
 
 def open_question(turn: Turn) -> Asked | None:
     """What the agent asks its caller. All else is for an approver."""
-    return next(filter(_is_for_caller, turn.progress.tools.undecided.values()), None)
+    undecided = turn.progress.tools.undecided.values()
+    return next((asked for asked in undecided if asked.is_for_caller), None)
 
 
 def state_of(turn: Turn) -> str:
@@ -78,10 +79,6 @@ def _status(turn: Turn) -> Json:
         name = asked.id if asked else f"{_id(turn)}/{turn.last_seq}"
         status["message"] = _message(turn, name, "ROLE_AGENT", note)
     return status
-
-
-def _is_for_caller(asked: Asked) -> bool:
-    return asked.about == "question" and asked.tool == "contact_human"
 
 
 def _message(turn: Turn, name: str, role: str, text: str) -> Json:

@@ -119,14 +119,14 @@ class AgentTools:
         with owned_by_call(turn):
             if name := running_name(call, context.request_id):
                 self.running[name] = turn
-            await turns.stored(turn)
+            await turn.require_stored()
             call.facts["session_id"] = turn.session.id
             steps, latest = 0, "Working"
             async for event in turns.follow(self.surface, call, turn):
                 if note := latest if isinstance(event, Heartbeat) else _note(event):
                     steps, latest = steps + 1, note
                     await context.session.report_progress(steps, message=note)
-        turns.raise_if_failed(turn)
+        turn.raise_if_failed()
         return turn
 
 

@@ -47,7 +47,7 @@ class Completions:
         with ExitStack() as held:
             held.enter_context(owned_by_call(turn))
             held.enter_context(self._noting(sent, turn))
-            await turns.stored(turn)
+            await turn.require_stored()
             call.facts["session_id"] = turn.session.id
             answer = _Answer(self._surface, call, chat, turn, None if named else self._histories)
             return _holding(await answer.response(), held.pop_all())
@@ -104,7 +104,7 @@ class _Answer:
         async with aclosing(turns.follow(self.surface, self.call, turn)) as events:
             async for _ in events:
                 pass
-        turns.raise_if_failed(turn)
+        turn.raise_if_failed()
         await self._remember(turn.progress.answer)
         return wire.as_json(replies.completion(turn, self.chat.model), headers=headers)
 
@@ -119,7 +119,7 @@ class _Answer:
                 is_prose = turn.agent and not turn.agent.model.settings.output_schema
                 text = transcript.tell(event) if is_prose else ""
                 yield self._chunk({"content": text}) if text else b""
-            turns.raise_if_failed(turn)
+            turn.raise_if_failed()
             if text := transcript.settle(turn.progress.answer):
                 yield self._chunk({"content": text})
             await self._remember(transcript.text)
