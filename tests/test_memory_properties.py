@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 from memory_support import Windowed, words
-from support import with_tools
+from support import agent_file, with_tools
 
 from treadle.app import running
 from treadle.context.conversation import Conversation
@@ -21,7 +21,7 @@ from treadle.providers.wires.chat import request_body
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.retrieval import Retrieval
 from treadle.spec.settings import load_settings
-from treadle.testing import Failure, call
+from treadle.testing import Failure, call, eventually
 from treadle.testing import Reply as Scripted
 
 KEY = SessionKey("me", "s")
@@ -184,3 +184,29 @@ async def test_any_conversation_fits_pairs_up_restores_and_can_be_read_back(tmp_
                 json.dumps(json.loads(sent(await engine.inspection.view(KEY, entry.seq)))) in asked
             )
     assert any(isinstance(entry.body, Folded) for entry in journal)
+
+
+async def test_a_pin_that_lands_just_before_a_model_call_is_made_room_for(tmp_path, model):
+    llm = Windowed(model, 8000)
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/a.yaml").write_text(
+        agent_file(llm={"max_context_tokens": 8000, "max_tokens": 800})
+    )
+    environ = {"OPENAI_BASE_URL": model.url, "TREADLE_DB_KEY": "00" * 32}
+
+    async with running(load_settings(tmp_path, environ=environ)) as engine:
+
+        def submit(size):
+            return engine.runtime.submit(*KEY, "", Question(words(size)), watched=False)
+
+        await (await submit(1200)).wait()
+        await engine.inspection.compact(KEY, 0)
+        await (await submit(3000)).wait()
+        async with engine.sessions.using(KEY) as (session, _), session.viewing:
+            turn = await submit(3000)
+            await eventually(lambda: len(session.viewing._waiters or ()) == 1)
+            pin = asyncio.create_task(engine.inspection.pin(KEY, 1, is_pinned=True))
+            await eventually(lambda: len(session.viewing._waiters) == 2)
+        await asyncio.gather(turn.wait(), pin)
+
+    assert (turn.error, llm.overflows) == (None, 0)

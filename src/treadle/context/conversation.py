@@ -72,7 +72,7 @@ class Conversation:
         self.open_turns: dict[int, Progress] = {}
         self.last_seq = self.reset_seq = 0
         self._l2_seq: int | None = None  # from where replaying gives the summary and the pins
-        self._rewritten_seq = 0
+        self.rewritten_seq = 0
         self._last_frame, self._intact_from = "", 0
         self._awaited: dict[str, Item | None] = {}  # the last reply's calls, in the model's order
 
@@ -138,7 +138,7 @@ class Conversation:
         if isinstance(body, Reply):
             self._awaited = dict.fromkeys(call.id for call in body.calls)
             self._last_frame, self._intact_from = body.frame, self.intact_from(body.frame)
-            if body.usage.input and not body.usage.is_estimate and body.seen >= self._rewritten_seq:
+            if body.usage.input and not body.usage.is_estimate and body.seen >= self.rewritten_seq:
                 self.measured = Measured(body.frame, body.usage.input, len(self.items), self.size)
         if (message := render(entry)) is None:
             return
@@ -163,7 +163,7 @@ class Conversation:
         hidden_pins = [self.pins[seq] for seq in sorted(self.pins) if seq not in whole]
         if (l2 := render_l2(self.fold, hidden_pins)) != self.l2:
             self.l2, self.l2_weight = l2, Weight(l2)
-        self.items, self.measured, self._rewritten_seq = items, None, self.last_seq
+        self.items, self.measured, self.rewritten_seq = items, None, self.last_seq
         self._intact_from = len(items)
         self.size = self.l2_weight.size + sum(item.weight.size for item in items)
         self.found = tuple(name for item in items for name in item.found)

@@ -1,7 +1,8 @@
 """Keeping every session within its window: when to relieve, and who waits for it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from treadle.context import tokens
@@ -36,8 +37,20 @@ class Memory:
         self._sessions, self._models, self._max_folds = sessions, models, max_folds
         self._running: dict[Session, _Relief] = {}
 
+    @asynccontextmanager
+    async def holding_view(self, session: Session, turn: Turn, agent: Agent) -> AsyncIterator[None]:
+        """For a model call. A pin can fill the room that was just made, so it looks again."""
+        for tries_left in reversed(range(_ROUNDS)):
+            before = session.conversation.rewritten_seq
+            await self.make_room(session, turn, agent)
+            async with session.viewing:
+                is_settled = session.conversation.rewritten_seq == before or not tries_left
+                if is_settled or not await is_over(session, agent, agent.budget.ceiling):
+                    yield
+                    return
+
     async def make_room(self, session: Session, turn: Turn, agent: Agent) -> None:
-        """Before a model call. It waits for a summary only if the request might not fit."""
+        """It waits for a summary only if the request might not fit."""
         budget = agent.budget
         for _ in range(_ROUNDS):
             if not await is_over(session, agent, budget.start):

@@ -40,7 +40,6 @@ class Replier:
     async def reply(self, with_tools: bool) -> None:
         session, turn, agent, memory = self.session, self.turn, self.agent, self.services.memory
         with_tools = with_tools and agent not in self.services.without_tools
-        await memory.make_room(session, turn, agent)
         try:
             await self._reply(None if with_tools else agent.bare_frame)
         except ProviderError as error:
@@ -57,12 +56,16 @@ class Replier:
             self.agent.model,
             self.services.models,
         )
+        memory = self.services.memory
         if model.is_human:
+            await memory.make_room(session, turn, self.agent)
             person = Person(session, turn, model.spec.timeout_seconds)
             model = dataclasses.replace(model, provider=person)
-        turn.announce(Calling(turn.progress.model_calls + 1))
         # A person may take days, in which the session can still be pinned and compacted.
-        async with nullcontext() if model.is_human else session.viewing:
+        async with (
+            nullcontext() if model.is_human else memory.holding_view(session, turn, self.agent)
+        ):
+            turn.announce(Calling(turn.progress.model_calls + 1))
             conversation = session.conversation
             frame = frame or self.agent.frame_for(conversation)
             await models.keep(frame)
