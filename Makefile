@@ -7,7 +7,7 @@ INSTALL = $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BIN
 
 .PHONY: docs install run serve test test-slow torture lint format proto bench
 
-install: .venv/.local .venv/.test .venv/.lint
+install: .venv/.local .venv/.lancedb .venv/.test .venv/.lint
 
 # Chat with an agent of this folder. The conversation goes on from one run to the next.
 run: .venv/.local .venv/.data
@@ -20,7 +20,7 @@ test: .venv/.test
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
-test-slow: .venv/.test .venv/.local
+test-slow: .venv/.test .venv/.local .venv/.lancedb
 	$(BIN)/pytest -q -m slow
 
 # kill -9 at random moments under load: make torture KILLS=50 SEED=7

@@ -166,7 +166,7 @@ async def test_any_conversation_fits_pairs_up_restores_and_can_be_read_back(tmp_
     async with running(settings) as engine:
         record, store = await engine.sessions.get(KEY), engine.sessions.store
         journal = [entry async for entry in store.entries(record)]
-        retrieval = Retrieval(store, None, record, 0, PageSize(4000, 16_000, 2000))
+        retrieval = Retrieval(store, None, record, 0, PageSize(4000, 16_000, 2000), None)
         replayed, previous = Conversation(), []
         for entry in journal:
             if isinstance(entry.body, Reply):

@@ -16,6 +16,8 @@ from treadle._proto.loom.v1 import artifact_pb2, session_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
 from treadle.core.errors import StartupError
 from treadle.core.records import SessionKey
+from treadle.knowledge.search import Search
+from treadle.spec.embedding import EmbeddingSpec
 from treadle.store import opening
 from treadle.store.database import Database
 from treadle.store.keys import DatabaseKey
@@ -64,7 +66,7 @@ async def test_each_earlier_format_is_backed_up_and_then_migrated(tmp_path, vers
     database = Database(path, KEY)
     store = SessionStore(database)
     await store.index.note_backlog()
-    hits = await store.index.search("ann", None, "heirloom", 5)
+    hits = await store.index.search("ann", None, "heirloom", 5, Search(EmbeddingSpec(), None).find)
     await store.purge(await store.get(SessionKey("ann", "s")))
     await database.aclose()
     await Database(path, KEY).aclose()

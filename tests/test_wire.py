@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto
 
-from treadle._proto.loom.v1 import admin_pb2, loom_pb2
+from treadle._proto.loom.v1 import admin_pb2, graph_memory_pb2, loom_pb2, task_pb2
 
 WIRE = Path(__file__).parents[2] / "shared/loom/wire.tsv"
 
@@ -26,7 +26,9 @@ def with_nested(messages):
             yield from with_nested(message.nested_types)
 
 
-FILES = loom_files(loom_pb2.DESCRIPTOR) | loom_files(admin_pb2.DESCRIPTOR)
+FILES = {}
+for served in (loom_pb2, admin_pb2, graph_memory_pb2, task_pb2):
+    FILES |= loom_files(served.DESCRIPTOR)
 RPCS = [rpc for f in FILES.values() for s in f.services_by_name.values() for rpc in s.methods]
 MESSAGES = [m for f in FILES.values() for m in with_nested(f.message_types_by_name.values())]
 ENUMS = [e for scope in [*FILES.values(), *MESSAGES] for e in scope.enum_types_by_name.values()]

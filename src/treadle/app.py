@@ -13,14 +13,19 @@ from pathlib import Path
 from typing import TextIO
 
 from treadle.api.listeners import listening
-from treadle.core.errors import StartupError, TreadleError
+from treadle.core.errors import ProviderError, StartupError, TreadleError
 from treadle.core.logs import log, log_to
 from treadle.core.tally import Tally
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
+from treadle.knowledge.faculty import Site
+from treadle.knowledge.knowledge import Knowledge
+from treadle.knowledge.search import Search
+from treadle.providers.embeddings import Embedder, embedder_for
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Compiler
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
+from treadle.runtime.afterwork import Afterwork
 from treadle.runtime.approvals import Approvals
 from treadle.runtime.budgets import Budgets
 from treadle.runtime.deployment import AgentBuilder, Deployment
@@ -30,6 +35,7 @@ from treadle.runtime.memory import Memory
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.scenes import Visits
 from treadle.runtime.services import Services
 from treadle.runtime.session import SessionCache
 from treadle.runtime.sessions import Sessions
@@ -52,9 +58,12 @@ _EXIT_SECONDS = 3
 
 
 def make_compiler(
-    settings: Settings, providers: Providers, toolbox: Toolbox
+    settings: Settings, providers: Providers, toolbox: Toolbox, knowledge: Knowledge | None = None
 ) -> Compiler[Deployment]:
-    return Compiler(AgentBuilder(providers, toolbox), settings.spec, settings.environ)
+    """Without `knowledge`, for agents that will never run."""
+    idle = Site(toolbox.host, Search(settings.spec.embedding, None), None)
+    builder = AgentBuilder(providers, toolbox, knowledge or Knowledge(idle))
+    return Compiler(builder, settings.spec, settings.environ)
 
 
 def make_toolbox(live: LiveSettings, artifacts: ArtifactStore | None) -> Toolbox:
@@ -80,7 +89,11 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         live, artifacts = LiveSettings(settings), ArtifactStore(database, spec)
         toolbox = make_toolbox(live, artifacts)
         stack.push_async_callback(cancel_and_wait, [asyncio.create_task(toolbox.run())])
-        compiler = make_compiler(settings, providers, toolbox)
+        search = Search(spec.embedding, _embedder(settings))
+        if search.embedder:
+            stack.push_async_callback(search.embedder.aclose)
+        knowledge = Knowledge(Site(toolbox.host, search, database))
+        compiler = make_compiler(settings, providers, toolbox, knowledge)
         registry = Registry(settings.root, compiler, agent_store, spec.limits.file_bytes)
         cache = SessionCache(session_store, spec.limits)
         models = ModelCalls(
@@ -88,10 +101,18 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         )
         memory = Memory(cache, models, spec.limits.running_turns)
         tables = Tables(spec.limits.query_seconds)
-        services = Services(session_store, models, memory, tables, spec.limits, toolbox.host)
+        afterwork = Afterwork(cache, spec.limits.running_turns)
+        services = Services(
+            session_store, models, memory, tables, spec.limits, toolbox.host, search, afterwork
+        )
+        visits = Visits(registry, services)
         runtime = Runtime(registry, cache, services)
-        sessions = Sessions(session_store, cache, memory, spec.storage.retention.keep_deleted_days)
-        retention = Retention(sessions, artifacts, AuditStore(database), spec.storage.retention)
+        sessions = Sessions(
+            session_store, cache, memory, afterwork, spec.storage.retention.keep_deleted_days
+        )
+        retention = Retention(
+            sessions, artifacts, AuditStore(database), knowledge, spec.storage.retention
+        )
         tally = Tally()
         await stack.enter_async_context(exporting(settings, cache, session_store, registry, tally))
         stack.push_async_callback(runtime.drain, 0)
@@ -106,6 +127,12 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             session_store.index.keep_up(),
             retention.keep_applying(),
             live.follow(toolbox.mcp.settings_changed),
+            knowledge.run(visits),
+            *(
+                [search.keep_embedded(session_store.index.corpus)]
+                if spec.embedding.sessions
+                else []
+            ),
         )
         stack.push_async_callback(cancel_and_wait, list(map(asyncio.create_task, chores)))
         inspection = Inspection(sessions, registry, services, agent_store.blob, artifacts)
@@ -122,6 +149,8 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             toolbox,
             artifacts,
             retention,
+            knowledge,
+            visits,
             tally,
             time.time(),
         )
@@ -173,6 +202,13 @@ def configure_logging(spec: LoggingSpec) -> None:
 def log_warnings(settings: Settings) -> None:
     for warning in settings.warnings:
         log.warning(f"{warning.place}: {warning.message}")
+
+
+def _embedder(settings: Settings) -> Embedder | None:
+    try:
+        return embedder_for(settings.spec, settings.environ, settings.root)
+    except ProviderError as error:
+        raise StartupError(f"embedding: {error.message}") from None
 
 
 def _announce_default_model(providers: Providers) -> None:

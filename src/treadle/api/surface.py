@@ -9,12 +9,18 @@ from treadle.api.rpcs.agents import AgentRpcs
 from treadle.api.rpcs.approvals import ApprovalRpcs
 from treadle.api.rpcs.artifacts import ArtifactRpcs
 from treadle.api.rpcs.dispatch import Rpc, rpcs_of
+from treadle.api.rpcs.documents import DocumentRpcs
+from treadle.api.rpcs.graph import GraphRpcs
 from treadle.api.rpcs.mcp import McpRpcs
+from treadle.api.rpcs.memories import MemoriesRpcs
 from treadle.api.rpcs.memory import MemoryRpcs
 from treadle.api.rpcs.models import ModelRpcs
+from treadle.api.rpcs.patterns import PatternRpcs
 from treadle.api.rpcs.sessions import SessionRpcs
+from treadle.api.rpcs.skills import SkillRpcs
 from treadle.api.rpcs.status import Addresses, StatusRpcs
 from treadle.api.rpcs.store import StoreRpcs
+from treadle.api.rpcs.tasks import TaskRpcs
 from treadle.api.rpcs.tls import TlsRpcs
 from treadle.api.rpcs.traces import TraceRpcs
 from treadle.api.rpcs.turns import TurnRpcs
@@ -41,12 +47,18 @@ class Surface:
             AgentRpcs(engine),
             ApprovalRpcs(engine),
             ArtifactRpcs(engine),
+            DocumentRpcs(engine),
+            GraphRpcs(engine),
             McpRpcs(engine),
+            MemoriesRpcs(engine),
             MemoryRpcs(engine),
             ModelRpcs(engine),
+            PatternRpcs(engine),
             SessionRpcs(engine),
+            SkillRpcs(engine),
             StatusRpcs(engine, self.addresses),
             StoreRpcs(engine),
+            TaskRpcs(engine),
             TlsRpcs(self.tls),
             TraceRpcs(engine),
             TurnRpcs(engine),

@@ -7,11 +7,19 @@ from typing import Any, Self
 
 import grpc
 
-from treadle._proto.loom.v1 import admin_pb2_grpc, loom_pb2_grpc
+from treadle._proto.loom.v1 import (
+    admin_pb2_grpc,
+    graph_memory_pb2_grpc,
+    loom_pb2_grpc,
+    task_pb2_grpc,
+)
 from treadle._proto.treadle.v1 import (
     access_pb2_grpc,
     agents_pb2_grpc,
     approvals_pb2_grpc,
+    documents_pb2_grpc,
+    library_pb2_grpc,
+    memories_pb2_grpc,
     sessions_pb2_grpc,
     status_pb2_grpc,
     store_pb2_grpc,
@@ -64,6 +72,11 @@ class Connection:
             )
         self.loom = loom_pb2_grpc.LoomServiceStub(self.channel)
         self.admin = admin_pb2_grpc.AdminServiceStub(self.channel)
+        self.graph = graph_memory_pb2_grpc.GraphMemoryServiceStub(self.channel)
+        self.tasks = task_pb2_grpc.TaskServiceStub(self.channel)
+        self.documents = documents_pb2_grpc.DocumentServiceStub(self.channel)
+        self.library = library_pb2_grpc.LibraryServiceStub(self.channel)
+        self.memories = memories_pb2_grpc.MemoryServiceStub(self.channel)
         self.access = access_pb2_grpc.AccessServiceStub(self.channel)
         self.agents = agents_pb2_grpc.AgentServiceStub(self.channel)
         self.sessions = sessions_pb2_grpc.SessionServiceStub(self.channel)

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from treadle.context.render import render, render_l2, with_text
 from treadle.context.tokens import Weight
 from treadle.core.entries import (
+    Briefed,
+    Briefing,
     Ended,
     Entry,
     Evicted,
@@ -17,6 +19,7 @@ from treadle.core.entries import (
     Reset,
     Started,
     ToolResult,
+    Topic,
 )
 from treadle.core.model import IMAGE_TOKENS, Message
 from treadle.core.progress import Progress
@@ -34,6 +37,7 @@ class Item:
     tool: str = ""  # whose result it is
     stubbed: Literal["", "too_large", "evicted"] = ""
     found: tuple[str, ...] = ()  # by tool_search
+    briefings: tuple[Briefing, ...] = ()
     weight: Weight = field(init=False)
 
     def __post_init__(self) -> None:
@@ -63,6 +67,7 @@ class Conversation:
         self.items: list[Item] = []  # L1
         self.fold: Folded | None = None  # the latest, which holds the summary
         self.pins: dict[int, str] = {}
+        self.skills: dict[str, str] = {}  # the active ones, as they were shown, oldest first
         self.l2, self.l2_weight = "", Weight()
         self.hides_anything = False
         self.size = 0  # in bytes
@@ -75,6 +80,7 @@ class Conversation:
         self.rewritten_seq = 0
         self._last_frame, self._intact_from = "", 0
         self._awaited: dict[str, Item | None] = {}  # the last reply's calls, in the model's order
+        self._held: list[Item] = []  # until those calls have their results
 
     @property
     def restore_from(self) -> int:
@@ -107,21 +113,30 @@ class Conversation:
             tail.append(item)
         return tail[::-1]
 
+    def briefings(self, about: Topic) -> list[Briefing]:
+        """Those in view, oldest first."""
+        return _briefings(self.items, about)
+
     def apply(self, entry: Entry) -> None:
         self.last_seq = entry.seq
         self._track_turn(entry)
         match entry.body:
             case Reset():
                 self.fold, self.pins, self._l2_seq, self.reset_seq = None, {}, None, entry.seq
+                self.skills = {}
                 self._rewrite([])
             case Evicted(stubs):
                 self._rewrite(_evicted(self.items, stubs))
             case Folded(last=last, kept=kept) as fold:
                 self.fold, self.pins, self._l2_seq = fold, fold.pins, entry.seq
+                self.skills = fold.skills
                 self._rewrite([item for item in self.items if item.seq > last or item.seq in kept])
             case Pinned(pins):
                 self.pins, self._l2_seq = pins, self._l2_seq or entry.seq
                 self._rewrite(self.items)
+            case Briefed() as briefed:
+                self.skills = with_skills_of(briefed, self.skills)
+                self._append(entry)
             case _:
                 self._append(entry)
 
@@ -149,7 +164,13 @@ class Conversation:
             self._awaited[body.call_id] = ready[0]
             if not all(self._awaited.values()):
                 return
-            ready, self._awaited = list(filter(None, self._awaited.values())), {}
+            ready = [*filter(None, self._awaited.values()), *self._held]
+            self._awaited, self._held = {}, []
+        elif isinstance(body, Briefed):
+            ready[0].briefings = body.briefings
+            if self._awaited:
+                self._held += ready
+                return
         self.items += ready
         for item in ready:
             self.size += item.weight.size
@@ -161,7 +182,9 @@ class Conversation:
         """The only way in which a request stops being the start of the next."""
         whole = {item.seq for item in items if not item.stubbed}
         hidden_pins = [self.pins[seq] for seq in sorted(self.pins) if seq not in whole]
-        if (l2 := render_l2(self.fold, hidden_pins)) != self.l2:
+        shown = {each.text for each in _briefings([*items, *self._held], "skill")}
+        hidden_skills = [text for text in self.skills.values() if text not in shown]
+        if (l2 := render_l2(self.fold, hidden_pins, hidden_skills)) != self.l2:
             self.l2, self.l2_weight = l2, Weight(l2)
         self.items, self.measured, self.rewritten_seq = items, None, self.last_seq
         self._intact_from = len(items)
@@ -169,6 +192,18 @@ class Conversation:
         self.found = tuple(name for item in items for name in item.found)
         self.image_bytes = sum(map(_image_bytes, items))
         self.hides_anything = self.fold is not None or len(whole) < len(items)
+
+
+def with_skills_of(briefed: Briefed, active: Mapping[str, str]) -> dict[str, str]:
+    added = {
+        each.name: each.text for each in briefed.briefings if each.about == "skill" and each.name
+    }
+    return {name: text for name, text in active.items() if name not in briefed.dropped} | added
+
+
+def _briefings(items: list[Item], about: Topic) -> list[Briefing]:
+    whole = (each for item in items if not item.stubbed for each in item.briefings)
+    return [each for each in whole if each.about == about]
 
 
 def _image_bytes(item: Item) -> int:

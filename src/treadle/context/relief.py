@@ -94,7 +94,14 @@ def _has_outsized_l2(conversation: Conversation, budget: Budget) -> bool:
     return (fold := conversation.fold) is not None and (
         count(fold.summary) + count(fold.extract) > budget.summary
         or sum(map(count, conversation.pins.values())) > budget.pins
+        or conversation.l2_weight.tokens > _largest_l2(conversation, budget)
     )
+
+
+def _largest_l2(conversation: Conversation, budget: Budget) -> int:
+    """The summary may grow to its limit, and pins and active skills come to stand by it."""
+    pins, skills = (sum(map(count, of.values())) for of in (conversation.pins, conversation.skills))
+    return budget.summary + min(pins, budget.pins) + skills + _L2_HEADER_TOKENS
 
 
 class _Planner:
@@ -157,10 +164,8 @@ class _Planner:
 
     def fold(self, unit: Unit) -> None:
         conversation = self._conversation
-        if not self.plan.folds:  # the summary may grow to its limit, and pins come to stand by it
-            pins = sum(map(count, conversation.pins.values()))
-            largest = self._budget.summary + min(pins, self._budget.pins) + _L2_HEADER_TOKENS
-            self.saved -= largest - conversation.l2_weight.tokens
+        if not self.plan.folds:
+            self.saved -= _largest_l2(conversation, self._budget) - conversation.l2_weight.tokens
         for item in unit:
             self.plan.stubs.pop(item.seq, None)
             self.saved += self._stub_tokens.get(item.seq, item.weight.tokens)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from treadle.core.entries import Entry, Folded, Notice, Reply, Started, ToolResult, time_of
+from treadle.core.entries import Briefed, Entry, Folded, Notice, Reply, Started, ToolResult, time_of
 from treadle.core.model import Message, Origin, ToolCall
 from treadle.core.tool import ToolError, parse_arguments
 
@@ -39,10 +39,12 @@ def render(entry: Entry) -> Message | None:
             return Message("tool", shown, (), call_id)
         case Notice(purpose=purpose, text=text):
             return Message("assistant" if purpose == "no_answer" else "user", text)
+        case Briefed(text=text) if text:
+            return Message("user", _printable(text))
     return None
 
 
-def render_l2(fold: Folded | None, pins: Sequence[str]) -> str:
+def render_l2(fold: Folded | None, pins: Sequence[str], skills: Sequence[str]) -> str:
     parts = []
     if fold:
         parts.append(
@@ -52,7 +54,7 @@ def render_l2(fold: Folded | None, pins: Sequence[str]) -> str:
         parts += [fold.summary, fold.extract and f"[Excerpts, not summarised:]\n{fold.extract}"]
     if pins:
         parts += ["[Pinned messages:]", *map(_printable, pins)]
-    return "\n".join(filter(None, parts))
+    return "\n".join(filter(None, (*parts, *map(_printable, skills))))
 
 
 def with_text(message: Message, text: str) -> Message:

@@ -23,6 +23,7 @@ class Question(Struct, frozen=True, omit_defaults=True):
     key: str = ""  # for idempotency: with one, the turn belongs to the server
     request: str = ""  # the hash of the request that used that key
     traceparent: str = ""  # the caller's, as W3C Trace Context spells it
+    pattern: str = ""  # that the caller insists on
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
@@ -137,6 +138,30 @@ class Notice(_Body, frozen=True, tag="notice"):
     tool: str = ""  # that it is about
 
 
+Topic = Literal["skill", "pattern", "profile", "memory", "tasks"]
+
+
+class Briefing(Struct, frozen=True, omit_defaults=True):
+    about: Topic
+    text: str  # as it is shown; empty if a tool's result shows it
+    name: str = ""  # of the skill that is active from here on, or of the pattern
+    ids: tuple[str, ...] = ()  # of what it tells, which need not be told again while it is in view
+
+
+class Briefed(_Body, frozen=True, tag="briefed"):
+    """The server tells the model what its agent knows. No part of the history, or of a summary."""
+
+    briefings: tuple[Briefing, ...]
+    dropped: tuple[str, ...] = ()  # skills that are active no longer
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(each.text for each in self.briefings if each.text)
+
+    def names(self, about: Topic) -> list[str]:
+        return [each.name for each in self.briefings if each.about == about and each.name]
+
+
 class Evicted(_Body, frozen=True, tag="evicted"):
     """From here on, the model sees these texts in place of those messages."""
 
@@ -153,6 +178,7 @@ class Folded(_Body, frozen=True, tag="folded"):
     extract: str = ""  # of the messages that no model has summarised
     kept: tuple[int, ...] = ()  # stay in view: the question of a turn that was running
     pins: dict[int, str] = {}  # repeated, so that restoring need not read further back
+    skills: dict[str, str] = {}  # the active ones, likewise
 
 
 class Pinned(_Body, frozen=True, tag="pinned"):
@@ -161,7 +187,17 @@ class Pinned(_Body, frozen=True, tag="pinned"):
     pins: dict[int, str]
 
 
-Purpose = Literal["reply", "summary", "image", "comparison", "judging"]
+Purpose = Literal[
+    "reply",
+    "summary",
+    "image",
+    "comparison",
+    "judging",
+    "selection",
+    "extraction",
+    "planning",
+    "ranking",
+]
 
 
 class SideCall(_Body, frozen=True, tag="side_call"):
@@ -240,6 +276,7 @@ Body: TypeAlias = (
     | ToolStarted
     | ToolResult
     | Notice
+    | Briefed
     | Ended
     | Evicted
     | Folded

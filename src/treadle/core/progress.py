@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from treadle.core.entries import (
+    Briefed,
     Ended,
     Entry,
     Failing,
@@ -31,6 +32,7 @@ class Progress:
     last_reply: Reply | None = None
     tools: Ledger = field(default_factory=Ledger)
     notices: list[Notice] = field(default_factory=list)
+    briefed: list[Briefed] = field(default_factory=list)
     model_calls: int = 0
     side_calls: int = 0
     cut_replies: int = 0  # in a row, that held calls
@@ -71,6 +73,8 @@ class Progress:
             case Notice():
                 self.notices.append(body)
                 self.answer = body.text if body.purpose == "no_answer" else self.answer
+            case Briefed():
+                self.briefed.append(body)
             case Failing():
                 self.failing = body.ending
             case Resumed():
@@ -81,6 +85,10 @@ class Progress:
     def noticed(self, purpose: str) -> list[str]:
         """The tool of each notice with that purpose."""
         return [notice.tool for notice in self.notices if notice.purpose == purpose]
+
+    @property
+    def patterns(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.briefed for name in each.names("pattern")))
 
     @property
     def wrapping_up(self) -> bool:

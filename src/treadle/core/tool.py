@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Protocol, runtime_checkab
 
 import msgspec
 
+from treadle.core.entries import Briefed
 from treadle.core.model import Image, ToolCall, ToolSchema
 
 _OBJECT = msgspec.json.Decoder(dict[str, Any] | None)
@@ -74,6 +75,7 @@ class ToolContext:
 class Output(NamedTuple):
     text: str
     found: tuple[str, ...] = ()  # deferred tools, offered for as long as this is in view
+    briefed: Briefed | None = None  # committed with the result
 
 
 class Action(NamedTuple):

@@ -22,7 +22,7 @@ from treadle.providers.wires.chat import Chat
 from treadle.providers.wires.responses import Responses
 from treadle.spec.accounts import AccountSpec
 
-__all__ = ["VENDORS", "Account", "Accounts", "Vendor", "connect"]
+__all__ = ["VENDORS", "Account", "Accounts", "Vendor", "connect", "endpoint_of"]
 
 Source = Mapping[str, Any]
 _AWS_KEY_ID = ("AWS_ACCESS_KEY_ID", "bedrock_access_key_id")
@@ -119,9 +119,13 @@ class Accounts:
 
 
 def connect(account: Account, silence_seconds: float) -> Remote:
+    return Remote(endpoint_of(account, silence_seconds), account.wire)
+
+
+def endpoint_of(account: Account, silence_seconds: float) -> Endpoint:
     query = parse_qsl(urlsplit(account.url).query)
     values = [value for name, value in (*account.headers, *query) if name != "api-version"]
-    endpoint = Endpoint(
+    return Endpoint(
         account.vendor.name,
         account.url,
         silence_seconds,
@@ -130,7 +134,6 @@ def connect(account: Account, silence_seconds: float) -> Remote:
         [account.key, *values, *(value.rpartition(" ")[2] for value in values)],
         AwsSigner(account.aws) if account.aws else None,
     )
-    return Remote(endpoint, account.wire)
 
 
 def _find(sources: Iterable[Source], names: Sequence[str]) -> _Found:

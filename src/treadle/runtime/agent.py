@@ -10,6 +10,7 @@ from treadle.context.frame import Frame
 from treadle.core.entries import RETRIEVAL_TOOLS, ModelRole
 from treadle.core.model import ANY_TOOL
 from treadle.core.progress import Progress
+from treadle.knowledge.faculty import Faculty
 from treadle.providers.model import Model
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.kit import Kit
@@ -38,6 +39,7 @@ class Agent:
     compressors: tuple[Compressor, ...]  # in the order in which they are tried
     roles: Mapping[ModelRole, tuple[Model, ...]]  # each a model and its fallbacks
     breakers: Breakers
+    faculties: tuple[Faculty, ...]
     fallbacks: tuple["Agent", ...] = ()  # the same, on the other models of its chain
 
     def __post_init__(self) -> None:
@@ -58,8 +60,10 @@ class Agent:
         """An agent without tools gets the retrieval tools once there is something to retrieve."""
         if not self.has_tools:
             return self.frame if conversation.hides_anything else self.bare_frame
-        found, live = self.kit.offered(conversation.found), conversation.live
-        withdrawn = frozenset(live.noticed("withdrawn") if live else ())
+        (lent, off), live = self.kit.under(conversation.skills), conversation.live
+        found = self.kit.offered(conversation.found) | lent
+        withdrawn = (off - self.kit.locked).union(live.noticed("withdrawn") if live else ())
+        found -= off
         owed = self.owed_call(live) if live else ""
         return self._variant(found, withdrawn, owed) if found or withdrawn or owed else self.frame
 
@@ -67,7 +71,7 @@ class Agent:
 def _variant(
     frame: Frame, kit: Kit, found: frozenset[str], withdrawn: frozenset[str], owed: str
 ) -> Frame:
-    offered = (*frame.tools, *(kit.deferred[name] for name in found))
+    offered = (*frame.tools, *(kit.tools[name].schema for name in found))
     schemas = {schema.name: schema for schema in offered if schema.name not in withdrawn}
     can_call = owed in schemas or (owed == ANY_TOOL and schemas)
     return frame.with_tools(schemas.values(), owed if can_call else "")

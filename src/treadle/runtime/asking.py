@@ -13,6 +13,7 @@ from pydantic import Field
 
 from treadle.core.entries import Asked, AskKind, Decided
 from treadle.core.tool import ToolContext, ToolError
+from treadle.knowledge.scene import SceneContext
 from treadle.tools.function import tool
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ async def decide(session: "Session", turn: "Turn", decision: Decided) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CallContext(ToolContext):
+class CallContext(SceneContext):
     _ask: Callable[[AskKind, str, float | None], Awaitable[Decided]]
 
 

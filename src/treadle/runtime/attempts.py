@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from treadle.core.entries import Outcome
+from treadle.core.entries import Briefed, Outcome
 from treadle.core.tasks import cancel_or_abandon, in_daemon_thread
 from treadle.core.text import well_formed
 from treadle.core.tool import (
@@ -29,6 +29,7 @@ class Attempt(NamedTuple):
     found: tuple[str, ...] = ()
     is_fault: bool = False  # of the tool or its service, not of the call
     retries: int = 0
+    briefed: Briefed | None = None
 
 
 class Purse:
@@ -117,5 +118,5 @@ async def _caught(action: Action, context: ToolContext, cost: float) -> Attempt:
         is_fault = isinstance(error, ToolFault) or not isinstance(error, ToolError)
         outcome: Outcome = "unknown" if isinstance(error, OutcomeUnknown) else "error"
         return Attempt(outcome, describe(error), is_fault=is_fault)
-    text, found = result if isinstance(result, Output) else Output(result)
-    return Attempt("ok", well_formed(text), found)
+    text, found, briefed = result if isinstance(result, Output) else Output(result)
+    return Attempt("ok", well_formed(text), found, briefed=briefed)

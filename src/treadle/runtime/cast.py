@@ -33,6 +33,11 @@ class Cast:
         backups = [_in_place_of(llm, each) for each in llm.fallback]
         return tuple(map(self.providers.select, (llm, *backups)))
 
+    def choose(self, role: ModelRole, name: str) -> tuple[Model, ...]:
+        """For a key that names a pool entry, a provider or PROVIDER/MODEL. Likewise."""
+        provider, _, model = name.partition("/")
+        return self.chain(role, {role: (provider.lower(), model)})
+
     def allows(self, name: str) -> bool:
         """Whether a caller may choose this provider or pool entry."""
         allowed = self.spec.allowed_providers

@@ -12,18 +12,17 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from treadle.context.render import render
-from treadle.core.entries import Entry, FailedCall, Question, SideCall, Started
+from treadle.core.entries import Entry, Question, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Message, ModelRequest, Waiting
-from treadle.core.records import SessionKey, charge_for
+from treadle.core.records import SessionKey
 from treadle.core.tasks import in_daemon_thread
 from treadle.providers.model import Model
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.model_calls import Answer, ModelCalls
-from treadle.runtime.payer import Payer
-from treadle.runtime.session import NO_TURN, Session
+from treadle.runtime.payer import Payer, outside_turns
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.switching import usable
 
@@ -104,7 +103,9 @@ class Comparing:
             if judge:
                 named = self.registry.serving(judge)[1].agent
                 judging, rubric = await named.current(), named.roms[True].text
-            payer = self._payer(key.owner, agent_id, own, session)
+            payer = outside_turns(
+                "comparison", self.sessions.store.usage, key.owner, agent_id, own, session
+            )
             l2, items = (
                 (session.conversation.l2, session.conversation.items) if session else ("", [])
             )
@@ -158,20 +159,6 @@ class Comparing:
         if not 0 <= verdict.score <= 10:
             raise TreadleError(Code.FAILED_PRECONDITION, "The judge gave no score from 0 to 10.")
         return verdict.score
-
-    def _payer(self, owner: str, agent_id: str, agent: Agent, session: Session | None) -> Payer:
-        async def record(call: SideCall | FailedCall) -> None:
-            try:
-                if session:
-                    await session.append(NO_TURN, call)
-                    return
-            except TreadleError as error:
-                if error.code is not Code.ABORTED:  # deleting the session must not cancel the bill
-                    raise
-            if charge := charge_for(call, time.time(), owner, agent_id):
-                await self.sessions.store.usage.add(charge)
-
-        return Payer("comparison", owner, agent_id, agent, record, session)
 
 
 async def _contenders(deployment: Deployment, names: Sequence[str]) -> dict[str, Agent]:

@@ -15,7 +15,9 @@ from treadle.core.entries import ModelRole
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import in_daemon_thread
-from treadle.core.tool import Tool
+from treadle.core.tool import Tool, ToolSource
+from treadle.knowledge.faculty import Blueprint, Faculty
+from treadle.knowledge.knowledge import Knowledge
 from treadle.providers.model import Model
 from treadle.providers.selection import Providers
 from treadle.runtime.agent import Agent, Compressor
@@ -56,6 +58,7 @@ class Deployment:
     roms: Mapping[bool, _Rom]  # by whether the model is small
     stock: Stock
     host: Host
+    faculties: tuple[Faculty, ...]
     breakers: Breakers = field(default_factory=Breakers)
     latest: Agent = field(init=False)
     _supply: _Supply = field(init=False)
@@ -70,7 +73,8 @@ class Deployment:
         return [model for chain in self.roles.values() for model in chain]
 
     def problems(self) -> list[str]:
-        return [problem for source in self.stock.sources for problem in source.problems()]
+        parts: list[ToolSource | Faculty] = [*self.stock.sources, *self.faculties]
+        return list(dict.fromkeys(problem for part in parts for problem in part.problems()))
 
     async def for_turn(self, switches: Switches) -> Agent:
         for source in self.stock.sources:
@@ -128,15 +132,25 @@ class Deployment:
                 self.roms[model.is_small],
             )
             kit = assemble(
-                spec.tools, supply.server, self.stock.fixed, supply.tools, self.host.threads, window
+                spec.tools, supply.server, self.stock, supply.tools, self.host.threads, window
             )
             weight = Frame(rom, kit.shown, model.settings, window, stamps=stamps).weight
-            fixed = at_least(weight, window) + kit.found_tokens
+            fixed = at_least(weight, window) + kit.extra_tokens
             budget = plan_budget(self.definition, model.spec, window, fixed, report)
             bare = _frame(rom, model, budget.reserve, stamps=stamps)
             frame = bare.with_tools(kit.shown)
             return Agent(
-                spec, model, kit, frame, bare, budget, compressors, roles, self.breakers, fallbacks
+                spec,
+                model,
+                kit,
+                frame,
+                bare,
+                budget,
+                compressors,
+                roles,
+                self.breakers,
+                self.faculties,
+                fallbacks,
             )
 
         first, *others = roles["agent"]
@@ -147,6 +161,7 @@ class Deployment:
 class AgentBuilder:
     providers: Providers
     tools: Toolbox
+    knowledge: Knowledge
 
     def build(self, definition: Definition, sources: Sources, report: Report) -> Deployment:
         spec, host = definition.spec, self.tools.host
@@ -154,14 +169,20 @@ class AgentBuilder:
         roles = cast.check(definition, report)
         if plain := [role for role in ROLES if role not in roles]:
             roles |= dict.fromkeys(plain, cast.chain(plain[0], {}))
-        stock = self.tools.stock(definition, sources, report)
+        faculties = self.knowledge.faculties(
+            Blueprint(definition, sources, report, roles["agent"][0].window, cast.choose)
+        )
+        implied = (tool for faculty in faculties for tool in faculty.tools)
+        stock = self.tools.stock(definition, implied, sources, report)
         for index, name in enumerate(spec.memory.keep_whole):
             if name not in stock.fixed and not stock.sources:
                 place = definition.place("memory", "keep_whole", index)
                 hint = did_you_mean(name, stock.fixed)
                 report.warn(place, f'the agent has no tool "{name}".{hint}')
-        roms = {small: _rom(definition, small, sources, report) for small in (False, True)}
-        deployment = Deployment(definition, cast, roles, roms, stock, host)
+        roms = {
+            small: _rom(definition, small, faculties, sources, report) for small in (False, True)
+        }
+        deployment = Deployment(definition, cast, roles, roms, stock, host, faculties)
         deployment.prepare(report)
         check_references(definition, stock, deployment.latest.kit, report)
         warn_of_unknown_prices(definition, host.settings().spec.budget, deployment.models, report)
@@ -178,11 +199,18 @@ async def _built(build: Callable[[], Agent]) -> Agent:
         raise TreadleError(Code.FAILED_PRECONDITION, str(error)) from None
 
 
-def _rom(definition: Definition, is_small: bool, sources: Sources, report: Report) -> _Rom:
+def _rom(
+    definition: Definition,
+    is_small: bool,
+    faculties: Sequence[Faculty],
+    sources: Sources,
+    report: Report,
+) -> _Rom:
     spec = definition.spec
     stamps = not is_small if spec.memory.timestamps is None else spec.memory.timestamps
     name = "none" if is_small and "rom" not in spec.model_fields_set else spec.rom
-    return _Rom(compose_rom(definition, name, sources, report, stamps=stamps), stamps)
+    own = compose_rom(definition, name, sources, report, stamps=stamps)
+    return _Rom("\n\n".join(filter(None, (own, *(each.rom for each in faculties)))), stamps)
 
 
 def _compressor(model: Model) -> Compressor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from treadle.core.tally import Tally
+from treadle.knowledge.knowledge import Knowledge
 from treadle.providers.selection import Providers
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
@@ -12,6 +13,7 @@ from treadle.runtime.inspection import Inspection
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.scenes import Visits
 from treadle.runtime.sessions import Sessions
 from treadle.spec.server import ServerSpec
 from treadle.store.artifacts import ArtifactStore
@@ -33,6 +35,8 @@ class Engine:
     toolbox: Toolbox
     artifacts: ArtifactStore
     retention: Retention
+    knowledge: Knowledge
+    visits: Visits
     tally: Tally
     started_at: float
 

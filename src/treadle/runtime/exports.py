@@ -51,6 +51,9 @@ async def user_files(engine: Engine, owner: str, size: int) -> AsyncIterator[tup
         data = msgspec.json.encode(list(rows))
         for start in range(0, len(data), size):
             yield "usage.json", data[start : start + size]
+    async for path, data in engine.knowledge.files(owner):
+        for start in range(0, len(data), size):
+            yield path, data[start : start + size]
     after = 0
     while page := await engine.artifacts.every(owner, after, _ARTIFACTS_AT_ONCE):
         for artifact in page:

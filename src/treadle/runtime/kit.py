@@ -8,12 +8,13 @@ from treadle.context.retrieval_tools import RETRIEVAL_SCHEMAS
 from treadle.core.model import ToolSchema
 from treadle.core.tool import Action, Contract, Tool
 from treadle.runtime.asking import contact_human
+from treadle.spec.skills import MANAGE_SKILLS, SkillToolsSpec
 from treadle.spec.tools import ServerToolsSpec, ToolsSpec
 from treadle.tools.function import FunctionTool
 from treadle.tools.policy import is_named, names_of
 from treadle.tools.search import ToolSearch, weight_of
 from treadle.tools.threads import ToolThreads
-from treadle.tools.toolbox import RUNTIME_TOOLS
+from treadle.tools.toolbox import KNOWLEDGE_TOOLS, RUNTIME_TOOLS, Stock
 
 _MOST_FOUND_TOKENS = 12_000
 
@@ -35,11 +36,34 @@ class Kit:
     deferred: Mapping[str, ToolSchema]
     retrieval: Sequence[ToolSchema]  # which each turn makes
     found_tokens: int  # the room for deferred tools that were found
+    locked: frozenset[str]  # which the agent has only while a skill that needs them is active
+    of_skills: Mapping[str, SkillToolsSpec]
 
     @property
     def shown(self) -> list[ToolSchema]:
-        own = (tool.schema for name, tool in self.tools.items() if name not in self.deferred)
-        return [*own, *self.retrieval]
+        unshown = self.locked.union(self.deferred)
+        return [
+            *(t.schema for name, t in self.tools.items() if name not in unshown),
+            *self.retrieval,
+        ]
+
+    @property
+    def extra_tokens(self) -> int:
+        """The most that tools which are not always shown may take."""
+        lent = self.under(self.of_skills)[0]
+        return self.found_tokens + sum(weight_of(self.tools[name].schema) for name in lent)
+
+    def under(self, skills: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
+        """With these skills active: the tools that are shown besides, and those that are off."""
+        if not (active := [self.of_skills[name] for name in skills if name in self.of_skills]):
+            return frozenset(), self.locked
+        required = self._matching([name for each in active for name in each.required_tools])
+        excluded = self._matching([name for each in active for name in each.excluded_tools])
+        lent = required & self.locked.union(self.deferred)
+        return lent, (self.locked - lent) | (excluded - {MANAGE_SKILLS})
+
+    def _matching(self, patterns: Sequence[str]) -> frozenset[str]:
+        return frozenset(n for n, tool in self.tools.items() if is_named(names_of(tool), patterns))
 
     def named(self, name: str) -> Tool | None:
         every = {**self.tools, **self.hidden}
@@ -64,7 +88,7 @@ class Kit:
 def assemble(
     keys: ToolsSpec,
     server: ServerToolsSpec,
-    fixed: Mapping[str, Tool],
+    stock: Stock,
     live: Iterable[Tool],
     threads: ToolThreads,
     window: int,
@@ -74,7 +98,7 @@ def assemble(
     The runtime's tools take no contract: a timeout for `*` must not cut a person's answer off.
     """
     every = {tool.schema.name: tool for tool in live if tool.schema.name not in RUNTIME_TOOLS}
-    every |= fixed
+    every |= stock.fixed
     every = {
         name: _on_terms(tool, keys)
         for name, tool in every.items()
@@ -89,16 +113,17 @@ def assemble(
 
     if has("contact_human", is_implied=False):
         tools["contact_human"] = FunctionTool(contact_human, threads)
+    unlocked = {name: tool for name, tool in tools.items() if name not in stock.locked}
     deferred: dict[str, ToolSchema] = {}
     if has("tool_search", is_implied=not (keys.minimal or server.minimal)):
-        deferred = _deferred(tools, fixed, keys, server.defer_after, window)
+        deferred = _deferred(unlocked, stock.fixed, keys, server.defer_after, window)
     room = min(window // 6, _MOST_FOUND_TOKENS) if deferred else 0
     if deferred or has("tool_search", is_implied=False):
-        searched = deferred or {name: tool.schema for name, tool in tools.items()}
+        searched = deferred or {name: tool.schema for name, tool in unlocked.items()}
         search = ToolSearch(searched, room).tool_search
         tools["tool_search"] = FunctionTool(search, threads)
     retrieval = [schema for schema in RETRIEVAL_SCHEMAS if has(schema.name, is_implied=True)]
-    return Kit(tools, hidden, deferred, retrieval, room)
+    return Kit(tools, hidden, deferred, retrieval, room, stock.locked, stock.of_skills)
 
 
 def _on_terms(tool: Tool, keys: ToolsSpec) -> Tool:
@@ -118,7 +143,8 @@ def _deferred(
     staying = [
         name
         for name, tool in tools.items()
-        if name in RUNTIME_TOOLS or is_named(names_of(tool), [keys.require_first])
+        if name in (*RUNTIME_TOOLS, *KNOWLEDGE_TOOLS)
+        or is_named(names_of(tool), [keys.require_first])
     ]
     shown = {name for name in tools if name not in staying and not tools[name].contract.lazy}
     lent = shown - fixed.keys()

@@ -25,6 +25,7 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.compensation import compensate, to_undo
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.loop import TurnLoop
+from treadle.runtime.scenes import scene_after_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session, with_stub
 from treadle.runtime.steps import allowed, closing, loose_ends
@@ -209,11 +210,7 @@ class Lifecycle:
     async def _compensate(self, _: ExitStack) -> None:
         agent, services = self.turn.agent, self.stage.services
         assert agent is not None
-        await compensate(
-            Workshop(
-                self.session, self.turn, agent, services.host, services.models, agent.kit.tools
-            )
-        )
+        await compensate(Workshop(self.session, self.turn, agent, services, agent.kit.tools))
 
     async def _take_stock(self, agent: Agent) -> None:
         session, turn = self.session, self.turn
@@ -222,6 +219,9 @@ class Lifecycle:
             turn.tools = [schema.name for schema in agent.frame_for(session.conversation).tools]
             if not self.stage.is_draining:
                 self.stage.services.memory.after_turn(session, agent)
+        if agent.faculties and turn.progress.ended and session.record:
+            services = self.stage.services
+            services.afterwork.add(session, scene_after_turn(services, session, turn, agent))
 
 
 async def close_abandoned(session: Session) -> None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import assert_never
 
 from treadle.core.entries import Ended
 from treadle.core.model import ToolCall
 from treadle.runtime.agent import Agent
+from treadle.runtime.briefing import brief
 from treadle.runtime.replying import Replier
 from treadle.runtime.retrieval import Retrieval
+from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.steps import CallModel, Record, RunTools, next_step
@@ -26,6 +29,8 @@ class TurnLoop:
     services: Services
 
     async def run(self) -> Ended:
+        if self.agent.faculties:
+            await brief(self.services, self.session, self.turn, self.agent)
         while True:
             match step := next_step(self.turn.progress, self.agent.spec.config):
                 case Ended():
@@ -52,14 +57,19 @@ class TurnLoop:
         session, agent, services = self.session, self.agent, self.services
         limit = await result_limit(session, agent, len(calls))
         assert session.record is not None
-        question = self.turn.progress.question_seq
+        ranker = scene_of_turn(services, session, self.turn, agent)
         retrieval = Retrieval(
-            services.store, services.tables, session.record, question, page_size(agent, limit)
+            services.store,
+            services.tables,
+            session.record,
+            self.turn.progress.question_seq,
+            page_size(agent, limit),
+            partial(services.search.find, ranker=ranker if agent.spec.memory.rerank else None),
         )
-        readers = retrieval.tools()
+        readers, (_, off) = retrieval.tools(), agent.kit.under(session.conversation.skills)
         tools = {
-            **agent.kit.tools,
+            **{name: tool for name, tool in agent.kit.tools.items() if name not in off},
             **{each.name: readers[each.name] for each in agent.kit.retrieval},
         }
-        shop = Workshop(session, self.turn, agent, services.host, services.models, tools)
+        shop = Workshop(session, self.turn, agent, services, tools)
         await ToolRunner(shop, services.limits.tool_result_bytes, limit).run(calls)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from treadle.context import tokens
 from treadle.context.relief import Plan, Pressure, plan_by_count, plan_compaction, plan_relief
-from treadle.core.entries import Body, Evicted, Folded
+from treadle.core.entries import Evicted, Folded
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.model import Waiting
@@ -15,7 +15,7 @@ from treadle.core.tasks import cancel_and_wait
 from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.payer import Payer, in_session
-from treadle.runtime.session import NO_TURN, Session, SessionCache
+from treadle.runtime.session import NO_TURN, Draft, Session, SessionCache
 from treadle.runtime.summaries import summarise
 from treadle.runtime.turn import Turn
 from treadle.runtime.weighing import estimate, is_over
@@ -160,38 +160,38 @@ class Memory:
         return None
 
     async def _apply(self, session: Session, agent: Agent, plan: Plan, base: "_Base") -> None:
-        async def record(*bodies: Body) -> None:
-            await session.append(self._running[session].payer or NO_TURN, *bodies)
+        async def record(*drafts: Draft) -> None:
+            await session.append(self._running[session].payer or NO_TURN, *drafts)
 
         def payer() -> Payer:
             """The turn that waits now, which may have ended by the time that the call does."""
             waiting = self._running[session].payer
             return replace(in_session("summary", session, agent, waiting), record=record)
 
-        bodies: list[Evicted | Folded] = [Evicted(plan.stubs)] if plan.stubs else []
+        drafts: list[Draft] = [Evicted(plan.stubs)] if plan.stubs else []
         if plan.folds:
             last = max([base.fold.last if base.fold else 0, *(item.seq for item in plan.folded)])
             kept = [item for item in plan.kept if item.seq < last]
             # The summariser reads the kept question too, as the steps after it make no sense alone.
             region = sorted(plan.folded + kept, key=lambda item: item.seq) if plan.folded else []
+            said = [item for item in region if not item.briefings]
             scale = session.meter.scale if _summarises_itself(agent) else 1.0
-            written, extract = await summarise(base.fold, region, self._models, payer, scale)
-        async with session.viewing:
-            if _Base.of(session) != base:  # a reset, or another fold, came between
-                return
-            if plan.folds:
-                bodies.append(
-                    Folded(
-                        version=session.conversation.version + 1,
-                        first=base.fold.first if base.fold else region[0].seq,
-                        last=last,
-                        summary=written,
-                        extract=extract,
-                        kept=tuple(item.seq for item in kept),
-                        pins=_pins_that_fit(session.conversation.pins, agent),
-                    )
+            written, extract = await summarise(base.fold, said, self._models, payer, scale)
+            drafts.append(
+                lambda _: Folded(  # made as it is written, since a tool may load a skill until then
+                    version=session.conversation.version + 1,
+                    first=base.fold.first if base.fold else region[0].seq,
+                    last=last,
+                    summary=written,
+                    extract=extract,
+                    kept=tuple(item.seq for item in kept),
+                    pins=_pins_that_fit(session.conversation.pins, agent),
+                    skills=session.conversation.skills,
                 )
-            await record(*bodies)
+            )
+        async with session.viewing:
+            if _Base.of(session) == base:  # no reset, and no other fold, came between
+                await record(*drafts)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.units import DAY
+from treadle.knowledge.knowledge import Knowledge
 from treadle.runtime.sessions import Sessions
 from treadle.spec.storage import RetentionSpec
 from treadle.store.artifacts import ArtifactStore
@@ -27,9 +28,14 @@ class Removed:
 
 class Retention:
     def __init__(
-        self, sessions: Sessions, artifacts: ArtifactStore, audit: AuditStore, spec: RetentionSpec
+        self,
+        sessions: Sessions,
+        artifacts: ArtifactStore,
+        audit: AuditStore,
+        knowledge: Knowledge,
+        spec: RetentionSpec,
     ) -> None:
-        self._audit = audit
+        self._audit, self._knowledge = audit, knowledge
         self._sessions, self._artifacts, self._spec = sessions, artifacts, spec
         self._removal = sessions.store.removal
 
@@ -61,6 +67,7 @@ class Retention:
         if not dry_run:  # only now, as ending a turn may add to its usage
             await self._sessions.store.usage.disown(owner)
             await self._audit.disown(owner)
+            await self._knowledge.erase(owner)
             self._removal.note_remains()
             removed.is_unfinished = not await self._removal.finish_purges()
         removed.artifacts = artifacts

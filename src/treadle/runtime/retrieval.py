@@ -15,6 +15,7 @@ from treadle.core.model import ToolSchema
 from treadle.core.records import SessionRecord
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.tool import Action, Contract, Tool, ToolError
+from treadle.store.corpus import Find
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
 
@@ -56,6 +57,7 @@ class Retrieval:
     session: SessionRecord
     question: int  # the live one, which would match its own words best
     size: paging.PageSize
+    find: Find
 
     def tools(self) -> dict[str, Tool]:
         return {
@@ -98,7 +100,9 @@ class Retrieval:
             return first <= seq <= (last or seq) and (is_stub or seq != self.question)
 
         session = self.session
-        hits = await self.store.index.search(session.owner, session.number, query, _HITS, is_wanted)
+        hits = await self.store.index.search(
+            session.owner, session.number, query, _HITS, self.find, is_wanted
+        )
         if not hits:
             return "[Nothing matches. Try other words, or a range.]"
         lines = [f"msg:{hit.seq} {hit.speaker}: {hit.passage}" for hit in hits]

@@ -24,6 +24,7 @@ from treadle.runtime.turn_log import logging_turn
 OnBusy = Literal["queue", "reject", "interrupt"]
 _Locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]  # by owner and name
 _DRAIN_LOOK_SECONDS = 0.02
+_AFTERWORK_SECONDS = 1
 
 
 class Runtime:
@@ -123,6 +124,9 @@ class Runtime:
             self.interrupt()
             await asyncio.wait(self._tasks.values(), timeout=_DRAIN_LOOK_SECONDS)
         await self._stage.services.memory.cancel()
+        await self._stage.services.afterwork.finish(
+            min(deadline - time.monotonic(), _AFTERWORK_SECONDS)
+        )
 
     def interrupt(self) -> None:
         self._stage.is_draining = True  # a new turn would close the suspended ones as abandoned

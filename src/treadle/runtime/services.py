@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from weakref import WeakSet
 
+from treadle.knowledge.search import Search
+from treadle.runtime.afterwork import Afterwork
 from treadle.runtime.agent import Agent
 from treadle.runtime.memory import Memory
 from treadle.runtime.model_calls import ModelCalls
@@ -20,4 +22,6 @@ class Services:
     tables: Tables
     limits: Limits
     host: Host
+    search: Search
+    afterwork: Afterwork
     without_tools: WeakSet[Agent] = field(default_factory=WeakSet)  # their models take none

@@ -16,9 +16,9 @@ from treadle.context.stubs import OversizeStub
 from treadle.core.entries import Body, Entry, Started, ToolResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
+from treadle.core.signal import Signal
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.cast import Switches
-from treadle.runtime.signal import Signal
 from treadle.runtime.turn import Turn
 from treadle.spec.limits import Limits
 from treadle.store.sessions import SessionStore

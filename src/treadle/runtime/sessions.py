@@ -11,6 +11,7 @@ from treadle.core.entries import Ended, Entry
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.tasks import uninterrupted
+from treadle.runtime.afterwork import Afterwork
 from treadle.runtime.memory import Memory
 from treadle.runtime.runtime import end_turns
 from treadle.runtime.session import Session, SessionCache
@@ -22,10 +23,15 @@ _DELETED = Ended("cancelled", Code.ABORTED, "The session was deleted during the 
 
 class Sessions:
     def __init__(
-        self, store: SessionStore, cache: SessionCache, memory: Memory, keep_deleted_days: float
+        self,
+        store: SessionStore,
+        cache: SessionCache,
+        memory: Memory,
+        afterwork: Afterwork,
+        keep_deleted_days: float,
     ) -> None:
         self.store, self._cache, self._memory = store, cache, memory
-        self.keep_deleted_days = keep_deleted_days
+        self._afterwork, self.keep_deleted_days = afterwork, keep_deleted_days
         self._closers: WeakValueDictionary[SessionKey, asyncio.Lock] = WeakValueDictionary()
         self._is_closed = False
 
@@ -81,6 +87,7 @@ class Sessions:
         async def take(session: Session) -> bool:
             await end_turns(list(session.turns), _DELETED)
             await self._memory.cancel([session])
+            await self._afterwork.cancel(session)
             if is_taken := await mark(found.number, choice):
                 await _reload(session)
             return is_taken

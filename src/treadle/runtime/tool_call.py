@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from treadle.core.entries import Body, Decided, Judged, ToolResult, ToolStarted
+from treadle.core.entries import Body, Briefed, Decided, Judged, ToolResult, ToolStarted
 from treadle.core.logs import log
 from treadle.core.model import ToolCall
 from treadle.core.records import digest_of
@@ -16,10 +16,10 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.asking import Asker, CallContext
 from treadle.runtime.attempts import Attempt, Purse, attempt, describe
 from treadle.runtime.looking import look
-from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.scenes import scene_of_turn
+from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
-from treadle.tools.host import Host
 from treadle.tools.policy import Policy, Ruling, is_named, names_of
 from treadle.tools.toolbox import RUNTIME_TOOLS
 
@@ -34,15 +34,14 @@ class Workshop:
     session: Session
     turn: Turn
     agent: Agent
-    host: Host
-    models: ModelCalls
+    services: Services
     tools: Mapping[str, Tool]
     purses: dict[str, Purse] = field(default_factory=dict)
 
     @property
     def policy(self) -> Policy:
         """The server's part as it is now: a revision does not pin it."""
-        return Policy(self.host.settings().spec.tools, self.agent.spec.tools)
+        return Policy(self.services.host.settings().spec.tools, self.agent.spec.tools)
 
     def judge(self, tool: Tool, action: Action) -> Ruling | None:
         is_ours = tool.schema.name in RUNTIME_TOOLS
@@ -69,7 +68,8 @@ class Workshop:
             self.agent.spec.name,
             digest_of(repr(identity).encode())[:32],
             purse.account(charges),
-            partial(look, self.models, self.session, self.turn, self.agent),
+            partial(look, self.services.models, self.session, self.turn, self.agent),
+            _scene=partial(scene_of_turn, self.services, self.session, self.turn, self.agent),
             _ask=asker.ask,
         )
 
@@ -104,9 +104,9 @@ class PlannedCall:
             if self._ruling is None or self._ruling.verdict == "allow":
                 self.opening.append(ToolStarted(call.id))
 
-    async def result(self) -> ToolResult:
+    async def result(self) -> tuple[ToolResult, Briefed | None]:
         done, call = await self._outcome(), self._call
-        return ToolResult(
+        result = ToolResult(
             call.id,
             call.name,
             done.outcome,
@@ -116,6 +116,7 @@ class PlannedCall:
             cost=sum(self._charges),
             retries=done.retries,
         )
+        return result, done.briefed
 
     async def _outcome(self) -> Attempt:
         if self._refusal:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from treadle.context.stubs import OversizeStub
-from treadle.core.entries import RETRIEVAL_TOOLS, ToolResult
+from treadle.core.entries import RETRIEVAL_TOOLS, Briefed, ToolResult
 from treadle.core.model import ToolCall
 from treadle.core.tasks import cancel_or_abandon, in_daemon_thread
 from treadle.core.text import clip_bytes
@@ -17,7 +17,7 @@ from treadle.runtime.tool_call import PlannedCall, Workshop
 from treadle.runtime.weighing import stub_if_over
 
 Twins = list[ToolCall]  # identical calls, of which only the first runs
-_Done = tuple[ToolResult, OversizeStub | None]
+_Done = tuple[ToolResult, OversizeStub | None, Briefed | None]
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,27 @@ class ToolRunner:
     async def _commit_finished(self, running: dict[asyncio.Task[_Done], Twins]) -> None:
         drafts = []
         for task in [task for task in running if task.done()]:
-            (_, *twins), (result, stub) = running.pop(task), task.result()
+            (_, *twins), (result, stub, briefed) = running.pop(task), task.result()
             copies = (replace(result, call_id=call.id, cost=0.0) for call in twins)
             drafts += [with_stub(each, stub) for each in (result, *copies)]
+            drafts += [briefed] if briefed else []
         await self.shop.session.append(self.shop.turn, *drafts)
 
     async def _result(self, plan: PlannedCall) -> _Done:
-        result, agent = await plan.result(), self.shop.agent
+        (result, briefed), agent = await plan.result(), self.shop.agent
         text, budget, limit = result.text, agent.budget, self.max_shown_tokens
         if len(text) * 4 > self.max_stored_bytes:
             text = await in_daemon_thread(lambda: _storable(result.text, self.max_stored_bytes))
             result = replace(result, text=text)
         if result.name in RETRIEVAL_TOOLS:  # bounded already; a stub would only be asked for again
-            return result, None
+            return result, None, briefed
         if result.name in agent.spec.memory.keep_whole:
-            return result, await stub_if_over(text, limit, None, budget.result)
-        return result, await stub_if_over(
-            text, min(limit, budget.result), budget.result_bytes, budget.result
-        )
+            stub = await stub_if_over(text, limit, None, budget.result)
+        else:
+            stub = await stub_if_over(
+                text, min(limit, budget.result), budget.result_bytes, budget.result
+            )
+        return result, stub, briefed
 
 
 def _batches(

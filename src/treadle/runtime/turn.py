@@ -13,9 +13,9 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Waiting
 from treadle.core.progress import Progress
 from treadle.core.records import SessionKey
+from treadle.core.signal import Signal
 from treadle.runtime.agent import Agent
 from treadle.runtime.clock import Clock
-from treadle.runtime.signal import Signal
 
 _DRAFT_SECONDS = 0.05
 _WATCHED_CHARACTERS = 300_000

@@ -15,6 +15,7 @@ T = TypeVar("T")
 _QUICK_BYTES = 8_192
 _AROUND_A_MESSAGE = 30  # tokens: its role, time or call id
 _AROUND_L2 = 50
+_BYTES_A_TOKEN = 3  # on the low side
 _LEAST_RESULT = 80
 _MOST_PART_BYTES = 2_000
 
@@ -49,23 +50,30 @@ def question_limit(session: Session, agent: Agent) -> int:
     room = _unfixed(session, agent, budget.ceiling) - _AROUND_A_MESSAGE
     if conversation.items or conversation.l2:
         room -= budget.summary + _AROUND_L2 + (budget.pins if conversation.pins else 0)
+        room -= sum(map(tokens.size_of, conversation.skills.values())) // _BYTES_A_TOKEN
     return room
 
 
 async def result_limit(session: Session, agent: Agent, calls: int) -> int:
     """Each result's share of what is left beside the live question and the reply that asked."""
+    return max(await room_in_turn(session, agent) // calls - _AROUND_A_MESSAGE, _LEAST_RESULT)
+
+
+async def room_in_turn(session: Session, agent: Agent) -> int:
+    """Beside what no fold can take from the live turn."""
     conversation, budget = session.conversation, agent.budget
     staying = [
         item.weight
         for item in conversation.items
         if item.turn == session.live_turn and item.message.role == "user"
     ]
-    staying.append(conversation.items[-1].weight)
+    if conversation.items[-1].message.role != "user":
+        staying.append(conversation.items[-1].weight)
     taken = sum(weight.size for weight in staying)
     if taken > budget.usable // 10:
         await _count(staying)
         taken = sum(weight.tokens for weight in staying)
-    return max((question_limit(session, agent) - taken) // calls - _AROUND_A_MESSAGE, _LEAST_RESULT)
+    return question_limit(session, agent) - taken
 
 
 def page_size(agent: Agent, limit: int) -> PageSize:

@@ -6,6 +6,8 @@ from pydantic import Field, field_validator
 
 from treadle.spec.backend import BackendSpec
 from treadle.spec.budget import BudgetSpec
+from treadle.spec.checks import ChecksSpec
+from treadle.spec.documents import KnowledgeSpec
 from treadle.spec.fields import (
     ANY_CASE,
     Count,
@@ -13,17 +15,19 @@ from treadle.spec.fields import (
     NoEffect,
     Percent,
     Prose,
-    Share,
     Spec,
     ZeroIsUnset,
     not_yet,
 )
+from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.llm import LlmSpec
 from treadle.spec.observability import ObservabilitySpec
+from treadle.spec.patterns import PatternsSpec
+from treadle.spec.skills import SkillsSpec
+from treadle.spec.tasks import TaskBoardSpec
 from treadle.spec.tools import ToolsSpec
 
 _ONE_STORE = NoEffect("every agent uses the server's one store")
-_NO_PATTERNS = not_yet("patterns")
 _MAX_NAME = 200
 
 
@@ -46,34 +50,6 @@ class CompressionSpec(Spec):
     timeout_seconds: Count = Field(120, description="For each call that writes a summary.")
 
 
-class GraphMemorySpec(Spec):
-    enabled: bool = True
-    enable_extraction: bool = True
-    extraction_cadence: Count = 5
-    conversation_extraction_cadence: Count = 0
-    max_entities_per_extraction: Count = 10
-    extraction_timeout_seconds: Count = 30
-    extraction_window_messages: Count | None = None
-    context_budget_percent: Percent = 20
-    max_context_tokens: Count | None = None
-    decay_rate: Share = 0.95
-    boost_amount: Share = 0.1
-    min_salience_threshold: Share = 0.1
-    max_recall_candidates: Count = 50
-    default_salience: Share = 0.5
-
-
-class TaskBoardSpec(Spec):
-    enabled: bool = False
-    auto_decompose: bool = False
-    max_depth: Count = 3
-    default_board_id: str = ""
-    default_strategy: Annotated[
-        Literal["0", "1", "2", "3", "backward", "forward", "parallel"], ANY_CASE
-    ] = "0"
-    context_budget_tokens: Count = 500
-
-
 class MemorySpec(Spec):
     type: Annotated[Literal["memory", "sqlite", "postgres"] | None, ANY_CASE, _ONE_STORE] = None
     path: Annotated[str, _ONE_STORE] = ""
@@ -88,42 +64,9 @@ class MemorySpec(Spec):
     )
     keep_whole: tuple[str, ...] = Field((), description="Tools exempt from that threshold.")
     memory_compression: CompressionSpec = CompressionSpec()
-    graph_memory: Annotated[GraphMemorySpec | None, not_yet("graph memory")] = None
-    task_board: Annotated[TaskBoardSpec | None, not_yet("task board")] = None
-
-
-class PatternsSpec(Spec):
-    enabled: bool = True
-    min_confidence: Share = 0.75
-    max_patterns_per_turn: Count = 1
-    enable_tracking: bool = True
-    use_llm_classifier: bool = False
-
-
-class SkillBindingSpec(Spec):
-    name: str = ""
-    mode: Annotated[Literal["eager", "lazy", "always"], ANY_CASE] = "lazy"
-    priority: int = Field(0, gt=-(2**31), lt=2**31)
-    label_match: Annotated[dict[str, str], Prose()] = {}
-    min_version: str = ""
-
-
-class SkillsSpec(Spec):
-    enabled: bool = True
-    bindings: tuple[SkillBindingSpec, ...] = ()
-    enabled_skills: tuple[str, ...] = ()
-    disabled_skills: tuple[str, ...] = ()
-    skills_dir: str = ""
-    max_concurrent_skills: Count = 3
-    min_auto_confidence: Share = 0.7
-    context_budget_percent: Percent = 5
-    router_enabled: bool = True
-    router_max_candidates: Count = 3
-    router_cache_ttl_seconds: Count = 300
-    router_model_override: str = ""
-    tasks_enabled: bool | None = None
-    skill_task_board_id: str = ""
-    hygiene: FreeForm | None = None
+    rerank: bool = Field(False, description="`classifier_llm` orders what `recall` finds.")
+    graph_memory: GraphMemorySpec | None = Field(None, description="Memory across sessions.")
+    task_board: TaskBoardSpec | None = Field(None, description="Tasks that outlast a session.")
 
 
 class ConfigSpec(Spec):
@@ -141,8 +84,8 @@ class ConfigSpec(Spec):
     enable_self_healing: bool = Field(True, description="Withdraw a tool that keeps failing.")
     enable_self_correction: bool = Field(True, description="Circuit breakers and reminders.")
     enable_tracing: bool = Field(True, description="If false, no span of this agent is exported.")
-    patterns: Annotated[PatternsSpec | None, _NO_PATTERNS] = None
-    skills: Annotated[SkillsSpec | None, not_yet("skills")] = None
+    patterns: PatternsSpec | None = Field(None, description="Patterns, chosen for each message.")
+    skills: SkillsSpec | None = Field(None, description="Skills. `spec.skills` is the same.")
 
 
 class SpawnTriggerSpec(Spec):
@@ -177,9 +120,13 @@ class AgentSpec(Spec):
     compressor_llm: LlmSpec | None = Field(
         None, description="Writes the summaries, with the keys of `llm`. Default: `llm`."
     )
-    judge_llm: LlmSpec | None = Field(None, description="Scores the answers of ABTest, likewise.")
-    orchestrator_llm: Annotated[LlmSpec | None, not_yet("workflows")] = None
-    classifier_llm: Annotated[LlmSpec | None, not_yet("classifier")] = None
+    judge_llm: LlmSpec | None = Field(None, description="Judges answers, likewise.")
+    orchestrator_llm: LlmSpec | None = Field(
+        None, description="Breaks a goal into tasks, likewise."
+    )
+    classifier_llm: LlmSpec | None = Field(
+        None, description="Picks skills and patterns, and reranks, likewise."
+    )
     active_provider: Annotated[str, ANY_CASE] = Field(
         "", description="The pool entry that answers, in place of `llm.provider`."
     )
@@ -193,7 +140,9 @@ class AgentSpec(Spec):
     config: ConfigSpec = Field(ConfigSpec(), description="Limits. `behavior` is the same.")
     backend: BackendSpec | None = Field(None, description="A database or an API, as tools.")
     backend_path: str = Field("", description="The same, from a file of `kind: Backend`.")
-    patterns_dir: Annotated[str, _NO_PATTERNS] = ""
+    patterns_dir: str = Field("", description="A folder of the project. Default: `patterns`.")
+    knowledge: KnowledgeSpec | None = Field(None, description="Documents that it can search.")
+    checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
     ephemeral_agents: Annotated[tuple[EphemeralAgentSpec, ...], not_yet("sub-agents")] = ()
     observability: ObservabilitySpec = Field(ObservabilitySpec(), description="What is exported.")
 

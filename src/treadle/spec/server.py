@@ -9,7 +9,9 @@ from pydantic import Field
 from treadle.spec.budget import BudgetSpec
 from treadle.spec.conform import conform, is_spec, key_paths, keys_of
 from treadle.spec.decoding import decode
+from treadle.spec.embedding import EmbeddingSpec
 from treadle.spec.fields import ANY_CASE, FreeForm, NoEffect, Spec, not_yet
+from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.limits import Limits
 from treadle.spec.listener import ListenerSpec
 from treadle.spec.llm import PoolEntrySpec, ServerLlmSpec
@@ -57,7 +59,10 @@ class ServerSpec(Spec):
     artifacts: ArtifactsSpec = ArtifactsSpec()
     shared_memory: Annotated[FreeForm | None, not_yet("shared memory")] = None
     communication: Annotated[FreeForm | None, not_yet("messaging")] = None
-    embedding: Annotated[FreeForm | None, not_yet("embeddings")] = Field(None, repr=False)
+    embedding: EmbeddingSpec = EmbeddingSpec()
+    graph_memory: GraphMemorySpec | None = Field(
+        None, description="For agents without a block of their own, with the same keys."
+    )
     database: Annotated[FreeForm | None, NoEffect("there is one store, in --data")] = None
     agents: Annotated[FreeForm | None, NoEffect("agents are files in agents/")] = None
     prompts: Annotated[FreeForm | None, _UNUSED] = None

@@ -6,17 +6,13 @@ import unicodedata
 from collections.abc import Iterator
 
 from treadle.core.text import well_formed
+from treadle.core.words import STOP_WORDS, UNSPACED
 
 _LENGTH, _OVERLAP = 1_500, 100
 _MAX_TERMS = 48
 _BREAK = "\u200b"  # no letter to the tokenizer, and taken out of what is shown
-# Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
-_UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-    "\uf900-\ufaff\U00020000-\U0003134f"
-)
-_CHARACTER = re.compile(f"[{_UNSPACED}]")
-_WORD = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
+_CHARACTER = re.compile(f"[{UNSPACED}]")
+_WORD = re.compile(f"[{UNSPACED}]+|[^\\s{UNSPACED}]+")
 _WIDE = re.compile("[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f\ufb00-\ufb06]+")
 _JSON_OBJECT = re.compile(r'\{\s*"')
 _JSON_TEXTS = re.compile(r'\[[\s\[]*"|"(?:[^"\\]++|\\.)*+"\s*\Z')  # an array of them, or one
@@ -32,14 +28,18 @@ def passages(text: str) -> Iterator[str]:
         if end < len(text):
             end = max(text.rfind(" ", end - _OVERLAP, end), end - _OVERLAP)
         border = min(max(json_start, start), end)
-        yield _prepared(text[start:border] + _unescaped(text[border:end]))
+        yield prepared(text[start:border] + _unescaped(text[border:end]))
         if end >= len(text):
             return
         start = text.find(" ", end - 2 * _OVERLAP, end - _OVERLAP) + 1 or end - _OVERLAP
 
 
 def shown(snippet: str) -> str:
-    return " ".join(snippet.replace(_BREAK, "").split())
+    return " ".join(unprepared(snippet).split())
+
+
+def unprepared(text: str) -> str:
+    return text.replace(_BREAK, "")
 
 
 def match_terms(query: str) -> list[str]:
@@ -51,7 +51,8 @@ def match_terms(query: str) -> list[str]:
         if _CHARACTER.match(word) and len(word) > 2:
             terms += (word[at : at + 2] for at in range(len(word) - 1))
     usable = [term for term in dict.fromkeys(terms) if any(map(str.isalnum, term))]
-    return ['"{}"'.format(_prepared(term).replace('"', " ")) for term in usable[:_MAX_TERMS]]
+    usable = [term for term in usable if term.lower().strip("?!.,") not in STOP_WORDS] or usable
+    return ['"{}"'.format(prepared(term).replace('"', " ")) for term in usable[:_MAX_TERMS]]
 
 
 def _unescaped(text: str) -> str:
@@ -67,6 +68,7 @@ def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", narrow)
 
 
-def _prepared(text: str) -> str:
+def prepared(text: str) -> str:
+    """For a full-text table."""
     text = _normalised(text)
     return text if text.isascii() else _CHARACTER.sub(f"{_BREAK}\\g<0>{_BREAK}", text)

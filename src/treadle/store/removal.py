@@ -47,6 +47,7 @@ _SESSION_STEPS = (
     _some("turns", _SPAN, 256),
     _some("entries", f"{_SPAN} ORDER BY rowid DESC", 16),  # so that a reader sees no gap
     _some("passages", _SPAN, 1),  # the slow part: each word is cut out of the index
+    _some("passages_signs", _SPAN, 64),
     *_artifact_steps("session = :number"),
     "DELETE FROM participation WHERE session = :number",
     "DELETE FROM sessions WHERE number = :number",

@@ -9,12 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from treadle.core.entries import speaker, time_of, whole_text
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log
+from treadle.core.text import shorten
 from treadle.store.connection import Connection
+from treadle.store.corpus import EVERYTHING, Corpus, Find, Selection, Vector
 from treadle.store.database import Database
 from treadle.store.passages import match_terms, passages, shown
 from treadle.store.rows import DOOMED, LAST_SEQ, read_page, row_id
@@ -24,6 +27,13 @@ _SESSIONS_AT_ONCE = 64
 _PASSAGES_AT_ONCE = 256  # in one commit, which turns have to wait for
 _PER_MESSAGE = 2
 _TRIES_PER_MESSAGE = 8  # to find passages that differ
+# A large result is found by its words. Only its start is worth the time that vectors take.
+_AMONG_THE_FIRST = (
+    "NOT EXISTS (SELECT 1 FROM passages AS earlier "
+    "WHERE earlier.rowid = passages.rowid - 16 AND earlier.seq = passages.seq)"
+)
+_OF_OWNER = "{id} >> 32 IN (SELECT number FROM sessions WHERE owner = ? AND deleted_at IS NULL)"
+_START_SHOWN = 400
 
 
 class Hit(NamedTuple):
@@ -41,9 +51,34 @@ class _Backlog:
     unfinished: set[int] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class _Passages(Selection):
+    """For one search, whose hits it gathers."""
+
+    is_wanted: Callable[[int], bool] = bool
+    hits: dict[int, Hit] = field(default_factory=dict)
+
+    async def by_words(self, query: str, limit: int) -> list[int]:
+        """Those with every word first, then by BM25."""
+        if not (terms := match_terms(query)):
+            return []
+        found = await self.corpus.database.read(
+            lambda db: _find(db, terms, str(self.values[0]), self.span, limit, self.is_wanted)
+        )
+        self.hits.update(found)
+        return list(found)
+
+    async def by_vector(self, vector: Vector, limit: int) -> list[tuple[int, float]]:
+        nearest = await super().by_vector(vector, limit)
+        found = await self.corpus.database.read(lambda db: _starts(db, [row for row, _ in nearest]))
+        self.hits.update(found | self.hits)
+        return [pair for pair in nearest if pair[0] in found and self.is_wanted(found[pair[0]].seq)]
+
+
 class SearchIndex:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.corpus = Corpus(database, "passages", _AMONG_THE_FIRST)
         self._behind: set[int] = set()
         self._has_work = asyncio.Event()
         self._indexing = asyncio.Lock()
@@ -75,16 +110,19 @@ class SearchIndex:
         session: int | None,
         query: str,
         limit: int,
+        find: Find,
         is_wanted: Callable[[int], bool] = bool,
     ) -> list[Hit]:
-        """In one session or all of the owner's: those with every word first, then by BM25."""
+        """In one session, or in all of the owner's."""
         await self._catch_up(self._behind if session is None else [session])
-        span = (row_id(session, 0), row_id(session, LAST_SEQ)) if session else (0, 2**63 - 1)
-        if terms := match_terms(query):
-            return await self._database.read(
-                lambda db: _find(db, terms, owner, span, limit, is_wanted)
-            )
-        return []
+        span = (row_id(session, 0), row_id(session, LAST_SEQ)) if session else EVERYTHING
+        among = _Passages(self.corpus, _OF_OWNER, (owner,), span, is_wanted)
+        hits: list[Hit] = []
+        for match in await find(among, query, limit * _PER_MESSAGE):
+            hit = among.hits[match.id]
+            if sum(other[:2] == hit[:2] for other in hits) < _PER_MESSAGE:
+                hits.append(hit)
+        return hits[:limit]
 
     async def _catch_up(self, sessions: Iterable[int]) -> None:
         async with self._indexing:  # waits for a batch that is under way
@@ -132,6 +170,9 @@ class SearchIndex:
 
         if rows or marks:
             await self._database.write(write)
+        for _, of_session in groupby((row[0] for row in rows), lambda row: row >> 32):
+            ids = list(of_session)
+            self.corpus.note(ids[0], ids[-1])
 
 
 def _read_backlog(db: Connection, sessions: list[int]) -> _Backlog:
@@ -164,7 +205,7 @@ def _find(
     span: tuple[int, int],
     limit: int,
     is_wanted: Callable[[int], bool],
-) -> list[Hit]:
+) -> dict[int, Hit]:
     expression = " OR ".join(terms)
     best = db.execute(
         "SELECT passages.rowid, sessions.id FROM passages "
@@ -176,7 +217,7 @@ def _find(
         "DESC, bm25(passages), passages.rowid DESC",  # no limit: one result may fill any
         (expression, *span, owner, " AND ".join(terms), *span),
     )
-    hits: list[Hit] = []
+    hits: dict[int, Hit] = {}
     tries: Counter[tuple[str, int]] = Counter()
     place = "SELECT seq, speaker, at FROM passages WHERE rowid = ?"
     with closing(best):
@@ -185,12 +226,24 @@ def _find(
                 tries[session_id, seq] += 1
                 if not is_wanted(seq) or tries[session_id, seq] > _TRIES_PER_MESSAGE:
                     continue
-                same = [hit.passage for hit in hits if hit[:2] == (session_id, seq)]
+                same = [hit.passage for hit in hits.values() if hit[:2] == (session_id, seq)]
                 if len(same) < _PER_MESSAGE and (text := _snippet(db, expression, row)) not in same:
-                    hits.append(Hit(session_id, seq, who, at, text))
+                    hits[row] = Hit(session_id, seq, who, at, text)
             if len(hits) == limit:
                 break
     return hits
+
+
+def _starts(db: Connection, rows: list[int]) -> dict[int, Hit]:
+    query = (
+        "SELECT id, seq, speaker, at, text FROM passages "
+        "CROSS JOIN sessions ON number = passages.rowid >> 32 WHERE passages.rowid = ?"
+    )
+    return {
+        row: Hit(session_id, seq, who, at, shorten(shown(text), _START_SHOWN))
+        for row in rows
+        for session_id, seq, who, at, text in db.execute(query, (row,)).fetchall()
+    }
 
 
 def _snippet(db: Connection, expression: str, row: int) -> str:

@@ -1,6 +1,6 @@
 """Test agents against a real server process. Only the model is scripted."""
 
-from treadle.testing.model import Failure, ModelRequest, Reply, ScriptedModel, call
+from treadle.testing.model import Failure, ModelRequest, Reply, ScriptedModel, call, word_vector
 from treadle.testing.server import Server, ServerExited, eventually
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "ServerExited",
     "call",
     "eventually",
+    "word_vector",
 ]

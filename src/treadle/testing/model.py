@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import random
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,9 @@ from aiohttp import web
 
 from treadle.context.render import without_stamp
 from treadle.core.model import Message, ToolCall
+from treadle.core.words import stems
+
+_DIMENSIONS = 384
 
 
 def call(name: str, arguments: Mapping[str, Any] | str | None = None) -> ToolCall:
@@ -76,11 +80,14 @@ class ScriptedModel:
     def __init__(self) -> None:
         self.requests: list[ModelRequest] = []
         self.otherwise: Step = Failure(400, "The script has no more replies.")
+        self.embedded: list[str] = []
+        self.embed: Callable[[str], Sequence[float] | Failure] = word_vector
         self.url = ""
         self._script: deque[Step] = deque()
         self._call_ids = count(1)
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/chat/completions", self._complete)
+        app.router.add_post("/v1/embeddings", self._embeddings)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
 
     def will(self, *steps: Step) -> None:
@@ -105,8 +112,7 @@ class ScriptedModel:
         self.requests.append(request)
         answer = await self._answer(request)
         if isinstance(answer, Failure):
-            body = {"error": {"message": answer.message}}
-            return web.json_response(body, status=answer.status, headers=answer.headers)
+            return _refusal(answer)
         calls = [self._wire_call(index, each) for index, each in enumerate(answer.calls)]
         reason = answer.finish_reason or ("tool_calls" if calls else "stop")
         usage = answer.usage or {
@@ -133,6 +139,15 @@ class ScriptedModel:
             await response.write(_event({"choices": [], "usage": usage}) + b"data: [DONE]\n\n")
         return response
 
+    async def _embeddings(self, http: web.Request) -> web.Response:
+        texts = (await http.json())["input"]
+        self.embedded += texts
+        vectors = list(map(self.embed, texts))
+        for failure in (each for each in vectors if isinstance(each, Failure)):
+            return _refusal(failure)
+        data = [{"index": index, "embedding": each} for index, each in enumerate(vectors)]
+        return web.json_response({"data": data})
+
     async def _answer(self, request: ModelRequest) -> Reply | Failure:
         if problem := _invalid(request.messages):
             return Failure(400, problem)
@@ -150,6 +165,17 @@ class ScriptedModel:
             "type": "function",
             "function": {"name": call.name, "arguments": call.arguments},
         }
+
+
+def word_vector(text: str) -> list[float]:
+    """Texts are as near as they share words. A test makes synonyms by replacing words first."""
+    vectors = [random.Random(stem).randbytes(_DIMENSIONS) for stem in set(stems(text)) or [""]]
+    return [sum(column) - 127.5 * len(column) for column in zip(*vectors, strict=True)]
+
+
+def _refusal(failure: Failure) -> web.Response:
+    body = {"error": {"message": failure.message}}
+    return web.json_response(body, status=failure.status, headers=failure.headers)
 
 
 def _text(message: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -12,10 +11,9 @@ from treadle.core.model import ToolSchema
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import shorten
 from treadle.core.tool import Output
+from treadle.core.words import stems
 from treadle.tools.function import tool
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
-_ENDING = re.compile(r"(?<=\w{3})(ing|ed|[eisy]){1,5}$")
 _NAME_WEIGHT = 3
 _NAMES_SHOWN = 60
 
@@ -40,8 +38,8 @@ class ToolSearch:
         task_context: str = "",
     ) -> Output:
         """Find more tools by keywords. The ones that it names can then be called."""
-        wanted = dict.fromkeys(_words(task_context[:2000]), 0.25)
-        wanted |= dict.fromkeys(_words(" ".join([query, *capabilities])[:4000]), 1.0)
+        wanted = dict.fromkeys(stems(task_context[:2000]), 0.25)
+        wanted |= dict.fromkeys(stems(" ".join([query, *capabilities])[:4000]), 1.0)
         ranked = (await in_daemon_thread(lambda: self._ranked(wanted, mode)))[:max_results]
         if not ranked:
             names = ", ".join(sorted(self._schemas)[:_NAMES_SHOWN])
@@ -71,8 +69,4 @@ def _hits(schema: ToolSchema, mode: str) -> dict[str, int]:
     text = "" if mode == "fast" else schema.description
     if mode == "accurate":
         text += " " + json.dumps(schema.parameters, ensure_ascii=False)
-    return dict.fromkeys(_words(text), 1) | dict.fromkeys(_words(schema.name), _NAME_WEIGHT)
-
-
-def _words(text: str) -> list[str]:
-    return [_ENDING.sub("", word.lower()) for word in _WORD.findall(text)]
+    return dict.fromkeys(stems(text), 1) | dict.fromkeys(stems(schema.name), _NAME_WEIGHT)

@@ -1,6 +1,7 @@
 """Every family of tools, and the one way in which an agent gets its own."""
 
 import asyncio
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from treadle.core.entries import RETRIEVAL_TOOLS
@@ -9,6 +10,7 @@ from treadle.core.logs import log_bug
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report, SpecError, did_you_mean
 from treadle.spec.project import Definition, Sources
+from treadle.spec.skills import SkillToolsSpec
 from treadle.tools.backends.supplier import Backends
 from treadle.tools.code.supplier import CodeTools
 from treadle.tools.documents.supplier import DocumentTools
@@ -20,6 +22,10 @@ from treadle.tools.mcp.supplier import McpServers
 from treadle.tools.network.supplier import NetworkTools
 
 RUNTIME_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")  # which each turn makes
+KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
+    *("manage_skills", "load_pattern", "graph_memory", "task_board"),
+    *("search_documents", "final_answer", "present_plan"),
+)
 
 
 @dataclass
@@ -28,6 +34,8 @@ class Stock:
 
     fixed: dict[str, Tool] = field(default_factory=dict)
     sources: list[ToolSource] = field(default_factory=list)
+    locked: frozenset[str] = frozenset()  # those that only skills ask for
+    of_skills: Mapping[str, SkillToolsSpec] = field(default_factory=dict)
 
 
 class Toolbox:
@@ -45,9 +53,15 @@ class Toolbox:
             Backends(host, files, self.mcp),
         ]
 
-    def stock(self, definition: Definition, sources: Sources, report: Report) -> Stock:
+    @property
+    def builtins(self) -> list[str]:
+        return [*RUNTIME_TOOLS, *(name for each in self._suppliers for name in each.builtins)]
+
+    def stock(
+        self, definition: Definition, implied: Iterable[Tool], sources: Sources, report: Report
+    ) -> Stock:
         """Blocks."""
-        stock = Stock()
+        stock = Stock({tool.schema.name: tool for tool in implied})
         for supplier in self._suppliers:
             try:
                 for each in supplier.supply(definition, sources, report):
@@ -57,14 +71,18 @@ class Toolbox:
                         stock.sources.append(each)
             except SpecError as error:
                 report.add(error.problems)
-        known = [*RUNTIME_TOOLS, *(name for each in self._suppliers for name in each.builtins)]
+        known = [*self.builtins, *stock.fixed]
         for index, name in enumerate(definition.spec.tools.builtin):
             if name in known:
                 continue
             place, installed = definition.place("tools", "builtin", index), offered(TOOLS)
-            if name not in installed:
+            if name in KNOWLEDGE_TOOLS:
+                report.warn(place, f'"{name}" is left out, as its block is missing or not enabled.')
+            elif name not in installed:
                 message = f'there is no built-in tool "{name}" in this version, so it is left out.'
-                report.warn(place, message + did_you_mean(name, [*known, *installed]))
+                report.warn(
+                    place, message + did_you_mean(name, [*known, *KNOWLEDGE_TOOLS, *installed])
+                )
             elif tool := self._python.installed(name, place, report):
                 stock.fixed[name] = tool
         taken = {*stock.fixed, *RUNTIME_TOOLS}

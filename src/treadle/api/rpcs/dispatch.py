@@ -9,11 +9,14 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from treadle._proto.loom.v1 import admin_pb2, loom_pb2
+from treadle._proto.loom.v1 import admin_pb2, graph_memory_pb2, loom_pb2, task_pb2
 from treadle._proto.treadle.v1 import (
     access_pb2,
     agents_pb2,
     approvals_pb2,
+    documents_pb2,
+    library_pb2,
+    memories_pb2,
     sessions_pb2,
     status_pb2,
     store_pb2,
@@ -27,9 +30,14 @@ from treadle.api.rpcs.calls import Call
 _FILES = (
     loom_pb2,
     admin_pb2,
+    graph_memory_pb2,
+    task_pb2,
     access_pb2,
     agents_pb2,
     approvals_pb2,
+    documents_pb2,
+    library_pb2,
+    memories_pb2,
     sessions_pb2,
     status_pb2,
     store_pb2,

@@ -1,6 +1,7 @@
 """The RPCs that look into, and change, what a session's model sees."""
 
 from collections.abc import AsyncGenerator, Iterator
+from functools import partial
 
 from treadle._proto.treadle.v1 import sessions_pb2 as pb
 from treadle.api.access.agents import agent_for
@@ -33,8 +34,13 @@ class MemoryRpcs:
             else None
         )
         limit = min(request.limit or _DEFAULT_HITS, _MAX_HITS)
+        engine, ranker = self._engine, None
+        if request.rerank_agent:
+            agent = await agent_for(engine, call, request.rerank_agent)
+            ranker = engine.visits.visit(call.owner, agent)
+        find = partial(engine.knowledge.search.find, ranker=ranker)
         hits = await self._sessions.store.index.search(
-            call.owner, only.number if only else None, request.query, limit
+            call.owner, only.number if only else None, request.query, limit, find
         )
         return pb.SearchSessionsResponse(
             hits=[

@@ -33,5 +33,5 @@ def importing_extra() -> Iterator[None]:
         yield
     except ImportError as error:
         raise ProviderError(
-            Fault.SETUP, f"The `local` extra is outdated or broken ({error}). {_FIX}"
+            Fault.SETUP, f"The `local` extra is missing, outdated or broken ({error}). {_FIX}"
         ) from error

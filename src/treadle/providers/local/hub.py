@@ -1,6 +1,7 @@
 """Downloading a model into the Hugging Face cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 
 from treadle.core.errors import Fault, ProviderError
+from treadle.core.logs import log
 from treadle.providers.local.chat import ChatFormat
 from treadle.providers.local.checkpoint import SMALL_FILES, WEIGHTS, WEIGHTS_INDEX, Checkpoint
 from treadle.providers.local.progress import Progress
@@ -23,10 +25,28 @@ def fetch(hub_id: str, progress: Progress) -> Checkpoint:
         cached = Checkpoint(hub_id, snapshot)
         if not cached.missing_files():
             return cached
-    constants.HF_HUB_DISABLE_TELEMETRY = True
     progress.report(f"Looking up {hub_id} on Hugging Face")
-    try:
+    with _explained(hub_id):
         return _download(hub_id, progress)
+
+
+def fetch_files(hub_id: str, wanted: Sequence[str], one_of: Sequence[str]) -> Path | None:
+    """Those that the model has. None, with nothing downloaded, if it has none of `one_of`."""
+    with _explained(hub_id):
+        offered = _offered(hub_id)
+        if not (large := [file for file in one_of if file in offered][:1]):
+            return None
+        log.info("downloading", model=hub_id)
+        for file in (*(file for file in wanted if file in offered), *large):
+            _download_file(hub_id, file, lambda _: None)
+    return cached_snapshot(hub_id)
+
+
+@contextmanager
+def _explained(hub_id: str) -> Iterator[None]:
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        yield
     except (
         httpx2.HTTPError,
         errors.EntryNotFoundError,
@@ -38,10 +58,14 @@ def fetch(hub_id: str, progress: Progress) -> Checkpoint:
         raise _explain(hub_id, error) from error
 
 
+def _offered(hub_id: str) -> set[str]:
+    listing = hub.HfApi().model_info(hub_id, timeout=_TIMEOUT_SECONDS).siblings or []
+    return {file.rfilename for file in listing}
+
+
 def _download(hub_id: str, progress: Progress) -> Checkpoint:
     # One file at a time, because snapshot_download's thread pool would hold up the process's exit.
-    listing = hub.HfApi().model_info(hub_id, timeout=_TIMEOUT_SECONDS).siblings or []
-    offered = {file.rfilename for file in listing}
+    offered = _offered(hub_id)
     if not offered >= {"config.json"} or not offered & {WEIGHTS, WEIGHTS_INDEX}:
         raise Checkpoint(hub_id, Path()).unsupported("it has no config.json with safetensors")
     paths = [

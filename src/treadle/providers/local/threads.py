@@ -8,15 +8,18 @@ before it gets that far, so their work must stop soon once nobody wants it.
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-async def run_in(threads: ThreadPoolExecutor, work: Callable[[], object]) -> None:
-    def run() -> None:
+async def run_in(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    def run() -> T:
         try:
-            work()
+            return work()
         except Exception:
             raise
         except BaseException as panic:  # as a Rust library reports its bugs
             raise RuntimeError(repr(panic)) from panic
 
-    await asyncio.get_running_loop().run_in_executor(threads, run)
+    return await asyncio.get_running_loop().run_in_executor(threads, run)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/sessions.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"5\n\x14\x45xportSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"+\n\x15\x45xportSessionResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\"b\n\x15SearchSessionsRequest\x12\x14\n\x05query\x18\x01 \x01(\tR\x05query\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\"C\n\x16SearchSessionsResponse\x12)\n\x04hits\x18\x01 \x03(\x0b\x32\x15.treadle.v1.SearchHitR\x04hits\"\x96\x01\n\tSearchHit\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\x02 \x01(\rR\x07message\x12\x18\n\x07speaker\x18\x03 \x01(\tR\x07speaker\x12\x1c\n\ttimestamp\x18\x04 \x01(\x03R\ttimestamp\x12\x18\n\x07passage\x18\x05 \x01(\tR\x07passage\"B\n\x11GetContextRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n\x02\x61t\x18\x02 \x01(\rR\x02\x61t\"a\n\x12GetContextResponse\x12\x31\n\x06report\x18\x01 \x01(\x0b\x32\x19.treadle.v1.ContextReportR\x06report\x12\x18\n\x07request\x18\x02 \x01(\x0cR\x07request\"\xb2\x02\n\rContextReport\x12\x14\n\x05reply\x18\x01 \x01(\rR\x05reply\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12#\n\rwindow_tokens\x18\x03 \x01(\x03R\x0cwindowTokens\x12\'\n\x0freported_tokens\x18\x04 \x01(\x03R\x0ereportedTokens\x12/\n\x08segments\x18\x05 \x03(\x0b\x32\x13.treadle.v1.SegmentR\x08segments\x12\'\n\x0fsummary_version\x18\x06 \x01(\rR\x0esummaryVersion\x12\x35\n\x0bout_of_view\x18\x07 \x03(\x0b\x32\x15.treadle.v1.OutOfViewR\toutOfView\x12\x16\n\x06pinned\x18\x08 \x03(\rR\x06pinned\"K\n\x07Segment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06tokens\x18\x02 \x01(\x03R\x06tokens\x12\x14\n\x05items\x18\x03 \x01(\x05R\x05items\"M\n\tOutOfView\x12\x14\n\x05\x66irst\x18\x01 \x01(\rR\x05\x66irst\x12\x12\n\x04last\x18\x02 \x01(\rR\x04last\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\"b\n\x11PinMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\x02 \x01(\rR\x07message\x12\x14\n\x05unpin\x18\x03 \x01(\x08R\x05unpin\",\n\x12PinMessageResponse\x12\x16\n\x06pinned\x18\x01 \x03(\rR\x06pinned\"U\n\x15\x43ompactSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n\nkeep_turns\x18\x02 \x01(\rR\tkeepTurns\"\xb2\x01\n\x16\x43ompactSessionResponse\x12\'\n\x0f\x66olded_messages\x18\x01 \x01(\x05R\x0e\x66oldedMessages\x12#\n\rtokens_before\x18\x02 \x01(\x03R\x0ctokensBefore\x12!\n\x0ctokens_after\x18\x03 \x01(\x03R\x0btokensAfter\x12\'\n\x0fsummary_version\x18\x04 \x01(\rR\x0esummaryVersion\"i\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n\x02\x61t\x18\x02 \x01(\rR\x02\x61t\x12$\n\x0enew_session_id\x18\x03 \x01(\tR\x0cnewSessionId\"P\n\x13\x46orkSessionResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n\x08messages\x18\x02 \x01(\x05R\x08messages2\xc2\x06\n\x0eSessionService\x12\x8c\x01\n\rExportSession\x12 .treadle.v1.ExportSessionRequest\x1a!.treadle.v1.ExportSessionResponse\"4\x9a\xa9\x1d\x30\x08\x01\x12,GET /treadle/v1/sessions/{session_id}:export0\x01\x12\x80\x01\n\x0eSearchSessions\x12!.treadle.v1.SearchSessionsRequest\x1a\".treadle.v1.SearchSessionsResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fGET /treadle/v1/sessions:search\x12\x84\x01\n\nGetContext\x12\x1d.treadle.v1.GetContextRequest\x1a\x1e.treadle.v1.GetContextResponse\"5\x9a\xa9\x1d\x31\x08\x03\x12-GET /treadle/v1/sessions/{session_id}/context0\x01\x12\x7f\n\nPinMessage\x12\x1d.treadle.v1.PinMessageRequest\x1a\x1e.treadle.v1.PinMessageResponse\"2\x9a\xa9\x1d.\x08\x01\x12*POST /treadle/v1/sessions/{session_id}:pin\x12\x8f\x01\n\x0e\x43ompactSession\x12!.treadle.v1.CompactSessionRequest\x1a\".treadle.v1.CompactSessionResponse\"6\x9a\xa9\x1d\x32\x08\x01\x12.POST /treadle/v1/sessions/{session_id}:compact\x12\x83\x01\n\x0b\x46orkSession\x12\x1e.treadle.v1.ForkSessionRequest\x1a\x1f.treadle.v1.ForkSessionResponse\"3\x9a\xa9\x1d/\x08\x01\x12+POST /treadle/v1/sessions/{session_id}:forkb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/sessions.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"5\n\x14\x45xportSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"+\n\x15\x45xportSessionResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\"\x85\x01\n\x15SearchSessionsRequest\x12\x14\n\x05query\x18\x01 \x01(\tR\x05query\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\x12!\n\x0crerank_agent\x18\x04 \x01(\tR\x0brerankAgent\"C\n\x16SearchSessionsResponse\x12)\n\x04hits\x18\x01 \x03(\x0b\x32\x15.treadle.v1.SearchHitR\x04hits\"\x96\x01\n\tSearchHit\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\x02 \x01(\rR\x07message\x12\x18\n\x07speaker\x18\x03 \x01(\tR\x07speaker\x12\x1c\n\ttimestamp\x18\x04 \x01(\x03R\ttimestamp\x12\x18\n\x07passage\x18\x05 \x01(\tR\x07passage\"B\n\x11GetContextRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n\x02\x61t\x18\x02 \x01(\rR\x02\x61t\"a\n\x12GetContextResponse\x12\x31\n\x06report\x18\x01 \x01(\x0b\x32\x19.treadle.v1.ContextReportR\x06report\x12\x18\n\x07request\x18\x02 \x01(\x0cR\x07request\"\xb2\x02\n\rContextReport\x12\x14\n\x05reply\x18\x01 \x01(\rR\x05reply\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12#\n\rwindow_tokens\x18\x03 \x01(\x03R\x0cwindowTokens\x12\'\n\x0freported_tokens\x18\x04 \x01(\x03R\x0ereportedTokens\x12/\n\x08segments\x18\x05 \x03(\x0b\x32\x13.treadle.v1.SegmentR\x08segments\x12\'\n\x0fsummary_version\x18\x06 \x01(\rR\x0esummaryVersion\x12\x35\n\x0bout_of_view\x18\x07 \x03(\x0b\x32\x15.treadle.v1.OutOfViewR\toutOfView\x12\x16\n\x06pinned\x18\x08 \x03(\rR\x06pinned\"K\n\x07Segment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06tokens\x18\x02 \x01(\x03R\x06tokens\x12\x14\n\x05items\x18\x03 \x01(\x05R\x05items\"M\n\tOutOfView\x12\x14\n\x05\x66irst\x18\x01 \x01(\rR\x05\x66irst\x12\x12\n\x04last\x18\x02 \x01(\rR\x04last\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\"b\n\x11PinMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\x02 \x01(\rR\x07message\x12\x14\n\x05unpin\x18\x03 \x01(\x08R\x05unpin\",\n\x12PinMessageResponse\x12\x16\n\x06pinned\x18\x01 \x03(\rR\x06pinned\"U\n\x15\x43ompactSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n\nkeep_turns\x18\x02 \x01(\rR\tkeepTurns\"\xb2\x01\n\x16\x43ompactSessionResponse\x12\'\n\x0f\x66olded_messages\x18\x01 \x01(\x05R\x0e\x66oldedMessages\x12#\n\rtokens_before\x18\x02 \x01(\x03R\x0ctokensBefore\x12!\n\x0ctokens_after\x18\x03 \x01(\x03R\x0btokensAfter\x12\'\n\x0fsummary_version\x18\x04 \x01(\rR\x0esummaryVersion\"i\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n\x02\x61t\x18\x02 \x01(\rR\x02\x61t\x12$\n\x0enew_session_id\x18\x03 \x01(\tR\x0cnewSessionId\"P\n\x13\x46orkSessionResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n\x08messages\x18\x02 \x01(\x05R\x08messages2\xc2\x06\n\x0eSessionService\x12\x8c\x01\n\rExportSession\x12 .treadle.v1.ExportSessionRequest\x1a!.treadle.v1.ExportSessionResponse\"4\x9a\xa9\x1d\x30\x08\x01\x12,GET /treadle/v1/sessions/{session_id}:export0\x01\x12\x80\x01\n\x0eSearchSessions\x12!.treadle.v1.SearchSessionsRequest\x1a\".treadle.v1.SearchSessionsResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fGET /treadle/v1/sessions:search\x12\x84\x01\n\nGetContext\x12\x1d.treadle.v1.GetContextRequest\x1a\x1e.treadle.v1.GetContextResponse\"5\x9a\xa9\x1d\x31\x08\x03\x12-GET /treadle/v1/sessions/{session_id}/context0\x01\x12\x7f\n\nPinMessage\x12\x1d.treadle.v1.PinMessageRequest\x1a\x1e.treadle.v1.PinMessageResponse\"2\x9a\xa9\x1d.\x08\x01\x12*POST /treadle/v1/sessions/{session_id}:pin\x12\x8f\x01\n\x0e\x43ompactSession\x12!.treadle.v1.CompactSessionRequest\x1a\".treadle.v1.CompactSessionResponse\"6\x9a\xa9\x1d\x32\x08\x01\x12.POST /treadle/v1/sessions/{session_id}:compact\x12\x83\x01\n\x0b\x46orkSession\x12\x1e.treadle.v1.ForkSessionRequest\x1a\x1f.treadle.v1.ForkSessionResponse\"3\x9a\xa9\x1d/\x08\x01\x12+POST /treadle/v1/sessions/{session_id}:forkb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,34 +48,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXPORTSESSIONREQUEST']._serialized_end=120
   _globals['_EXPORTSESSIONRESPONSE']._serialized_start=122
   _globals['_EXPORTSESSIONRESPONSE']._serialized_end=165
-  _globals['_SEARCHSESSIONSREQUEST']._serialized_start=167
-  _globals['_SEARCHSESSIONSREQUEST']._serialized_end=265
-  _globals['_SEARCHSESSIONSRESPONSE']._serialized_start=267
-  _globals['_SEARCHSESSIONSRESPONSE']._serialized_end=334
-  _globals['_SEARCHHIT']._serialized_start=337
-  _globals['_SEARCHHIT']._serialized_end=487
-  _globals['_GETCONTEXTREQUEST']._serialized_start=489
-  _globals['_GETCONTEXTREQUEST']._serialized_end=555
-  _globals['_GETCONTEXTRESPONSE']._serialized_start=557
-  _globals['_GETCONTEXTRESPONSE']._serialized_end=654
-  _globals['_CONTEXTREPORT']._serialized_start=657
-  _globals['_CONTEXTREPORT']._serialized_end=963
-  _globals['_SEGMENT']._serialized_start=965
-  _globals['_SEGMENT']._serialized_end=1040
-  _globals['_OUTOFVIEW']._serialized_start=1042
-  _globals['_OUTOFVIEW']._serialized_end=1119
-  _globals['_PINMESSAGEREQUEST']._serialized_start=1121
-  _globals['_PINMESSAGEREQUEST']._serialized_end=1219
-  _globals['_PINMESSAGERESPONSE']._serialized_start=1221
-  _globals['_PINMESSAGERESPONSE']._serialized_end=1265
-  _globals['_COMPACTSESSIONREQUEST']._serialized_start=1267
-  _globals['_COMPACTSESSIONREQUEST']._serialized_end=1352
-  _globals['_COMPACTSESSIONRESPONSE']._serialized_start=1355
-  _globals['_COMPACTSESSIONRESPONSE']._serialized_end=1533
-  _globals['_FORKSESSIONREQUEST']._serialized_start=1535
-  _globals['_FORKSESSIONREQUEST']._serialized_end=1640
-  _globals['_FORKSESSIONRESPONSE']._serialized_start=1642
-  _globals['_FORKSESSIONRESPONSE']._serialized_end=1722
-  _globals['_SESSIONSERVICE']._serialized_start=1725
-  _globals['_SESSIONSERVICE']._serialized_end=2559
+  _globals['_SEARCHSESSIONSREQUEST']._serialized_start=168
+  _globals['_SEARCHSESSIONSREQUEST']._serialized_end=301
+  _globals['_SEARCHSESSIONSRESPONSE']._serialized_start=303
+  _globals['_SEARCHSESSIONSRESPONSE']._serialized_end=370
+  _globals['_SEARCHHIT']._serialized_start=373
+  _globals['_SEARCHHIT']._serialized_end=523
+  _globals['_GETCONTEXTREQUEST']._serialized_start=525
+  _globals['_GETCONTEXTREQUEST']._serialized_end=591
+  _globals['_GETCONTEXTRESPONSE']._serialized_start=593
+  _globals['_GETCONTEXTRESPONSE']._serialized_end=690
+  _globals['_CONTEXTREPORT']._serialized_start=693
+  _globals['_CONTEXTREPORT']._serialized_end=999
+  _globals['_SEGMENT']._serialized_start=1001
+  _globals['_SEGMENT']._serialized_end=1076
+  _globals['_OUTOFVIEW']._serialized_start=1078
+  _globals['_OUTOFVIEW']._serialized_end=1155
+  _globals['_PINMESSAGEREQUEST']._serialized_start=1157
+  _globals['_PINMESSAGEREQUEST']._serialized_end=1255
+  _globals['_PINMESSAGERESPONSE']._serialized_start=1257
+  _globals['_PINMESSAGERESPONSE']._serialized_end=1301
+  _globals['_COMPACTSESSIONREQUEST']._serialized_start=1303
+  _globals['_COMPACTSESSIONREQUEST']._serialized_end=1388
+  _globals['_COMPACTSESSIONRESPONSE']._serialized_start=1391
+  _globals['_COMPACTSESSIONRESPONSE']._serialized_end=1569
+  _globals['_FORKSESSIONREQUEST']._serialized_start=1571
+  _globals['_FORKSESSIONREQUEST']._serialized_end=1676
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=1678
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=1758
+  _globals['_SESSIONSERVICE']._serialized_start=1761
+  _globals['_SESSIONSERVICE']._serialized_end=2595
 # @@protoc_insertion_point(module_scope)

@@ -64,22 +64,26 @@ class SearchSessionsRequest(_message.Message):
     QUERY_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    RERANK_AGENT_FIELD_NUMBER: _builtins.int
     query: _builtins.str
-    """Keywords, of which any may match. Nothing in it is syntax."""
+    """Keywords, of which any may match, or a question. Nothing in it is syntax."""
     session_id: _builtins.str
     """Search this session alone. Default: all of the caller's."""
     limit: _builtins.int
     """Default 20, at most 200."""
+    rerank_agent: _builtins.str
+    """An agent whose classifier model orders the first 20 hits."""
     def __init__(
         self,
         *,
         query: _builtins.str = ...,
         session_id: _builtins.str = ...,
         limit: _builtins.int = ...,
+        rerank_agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "query", b"query", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "query", b"query", "rerank_agent", b"rerank_agent", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

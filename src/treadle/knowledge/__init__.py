@@ -1,0 +1,1 @@
+"""What agents know: skills, patterns, memories, tasks, documents, and checks on answers."""

@@ -1,0 +1,1 @@
+"""Folders of documents that agents search."""

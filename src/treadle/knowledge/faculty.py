@@ -1,0 +1,93 @@
+"""The one way in which a kind of knowledge joins an agent and its server."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from treadle.core.entries import Briefed, ModelRole
+from treadle.core.tool import Tool
+from treadle.knowledge.scene import Scene, Visit
+from treadle.knowledge.search import Search
+from treadle.providers.model import Model
+from treadle.spec.problems import Report
+from treadle.spec.project import Definition, Sources
+from treadle.store.database import Database
+from treadle.tools.host import Host
+
+
+class Faculty:
+    """What one revision of an agent has because of a block in its file."""
+
+    rom: str = ""  # follows the agent's prompt, so nothing in it may vary
+    tools: Sequence[Tool] = ()
+    works_after_turns = False
+
+    async def brief(self, scene: Scene, room: int) -> Briefed | None:
+        """What the model reads after the question, in at most `room` tokens.
+
+        After a crash it may be asked again for the same turn.
+        """
+        return None
+
+    async def after_turn(self, scene: Scene) -> None:
+        """In the background, however the turn ended. A stop or a deletion cancels it."""
+
+    def problems(self) -> Sequence[str]:
+        """Shown in the agent's status."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """An agent that is being built."""
+
+    definition: Definition
+    sources: Sources
+    report: Report
+    window: int  # of the model that its file names
+    choose: Callable[[ModelRole, str], tuple[Model, ...]]  # may raise UnknownProvider
+
+    def lists(self, tool: str) -> bool:
+        return tool in self.definition.spec.tools.builtin
+
+
+@dataclass(frozen=True)
+class Site:
+    host: Host
+    search: Search
+    _database: Database | None  # None when files are only validated, and nothing will run
+
+    @property
+    def database(self) -> Database:
+        assert self._database is not None
+        return self._database
+
+
+class World(Protocol):
+    def faculties(self) -> Iterable[Faculty]:
+        """Of the revisions that are live now."""
+
+    def visit(self, owner: str, agent: str) -> Visit:
+        """By id or name. Raises TreadleError unless that agent takes calls."""
+
+
+class Keeper:
+    """One kind of knowledge in the whole server."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def faculty(self, blueprint: Blueprint) -> Faculty | None:
+        """Runs in a thread, also for `validate`, and touches no store. May raise SpecError."""
+        raise NotImplementedError
+
+    async def run(self, world: World) -> None:
+        """Its chores while the server is up. May return; is cancelled and awaited at shutdown."""
+
+    async def erase(self, owner: str) -> None:
+        """All that it holds of a user, whose sessions are gone."""
+
+    async def files(self, owner: str) -> AsyncIterator[tuple[str, bytes]]:
+        """The same for an export, as pieces of files, each with its file's path."""
+        return
+        yield

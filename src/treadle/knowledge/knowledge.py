@@ -1,0 +1,57 @@
+"""Every kind of knowledge, in the order in which they share a turn's room."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from treadle.core.logs import log_bug
+from treadle.knowledge.checks.keeper import CheckKeeper
+from treadle.knowledge.documents.keeper import DocumentKeeper
+from treadle.knowledge.faculty import Blueprint, Faculty, Keeper, Site, World
+from treadle.knowledge.graph.keeper import GraphKeeper
+from treadle.knowledge.patterns.keeper import PatternKeeper
+from treadle.knowledge.skills.keeper import SkillKeeper
+from treadle.knowledge.tasks.keeper import TaskKeeper
+from treadle.spec.problems import SpecError
+
+
+class Knowledge:
+    def __init__(self, site: Site) -> None:
+        self.search = site.search
+        self.patterns, self.graph = PatternKeeper(site), GraphKeeper(site)
+        self.tasks, self.documents = TaskKeeper(site), DocumentKeeper(site)
+        self._keepers: tuple[Keeper, ...] = (
+            *(SkillKeeper(site), self.patterns, self.graph),
+            *(self.tasks, self.documents, CheckKeeper(site)),
+        )
+
+    def faculties(self, blueprint: Blueprint) -> tuple[Faculty, ...]:
+        """Blocks."""
+        found = []
+        for keeper in self._keepers:
+            try:
+                found.append(keeper.faculty(blueprint))
+            except SpecError as error:
+                blueprint.report.add(error.problems)
+        return tuple(filter(None, found))
+
+    async def run(self, world: World) -> None:
+        """Runs until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for keeper in self._keepers:
+                group.create_task(_chores(keeper, world))
+
+    async def erase(self, owner: str) -> None:
+        for keeper in self._keepers:
+            await keeper.erase(owner)
+
+    async def files(self, owner: str) -> AsyncIterator[tuple[str, bytes]]:
+        for keeper in self._keepers:
+            async for piece in keeper.files(owner):
+                yield piece
+
+
+async def _chores(keeper: Keeper, world: World) -> None:
+    try:
+        await keeper.run(world)
+    except Exception as error:  # which must not stop the others
+        log_bug("the upkeep of knowledge stopped", error)

@@ -1,0 +1,1 @@
+"""Patterns: reference knowledge that is chosen for a question."""

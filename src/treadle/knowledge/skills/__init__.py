@@ -1,0 +1,1 @@
+"""Skills: instructions that stay active once they are loaded."""

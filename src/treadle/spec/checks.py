@@ -1,0 +1,7 @@
+"""The keys of checked answers."""
+
+from treadle.spec.fields import Spec
+
+
+class ChecksSpec(Spec):
+    pass
