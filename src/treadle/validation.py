@@ -12,24 +12,27 @@ from treadle.registry.folder import (
     DEFINITION_FOLDERS,
     Content,
     bytes_of,
+    files_under,
     read_bounded,
-    yaml_files_under,
 )
 from treadle.registry.live_settings import LiveSettings
 from treadle.spec.backend_reader import read_backend_file
 from treadle.spec.layouts import parse_file
+from treadle.spec.library import PATTERNS, SKILLS, Shelf
 from treadle.spec.llm import LlmSpec
 from treadle.spec.problems import Place, Problem, Report, SpecError
 from treadle.spec.project import Sources
 from treadle.spec.server import FILE_NAMES, find_server_file
 from treadle.spec.settings import load_settings
+from treadle.spec.skill_files import is_markdown_skill
 from treadle.spec.variables import Variables
+from treadle.spec.yaml_file import YAML_SUFFIXES
 from treadle.tools.backends.supplier import Backends
 from treadle.tools.files.supplier import FileTools
 from treadle.tools.toolbox import Toolbox
 
-_NOT_SERVED = ("workflows", "patterns", "skills")
-_FOLDERS = (*DEFINITION_FOLDERS, "backends", *_NOT_SERVED)
+_NOT_SERVED = ("workflows",)
+_FOLDERS = (*DEFINITION_FOLDERS, "backends", SKILLS, PATTERNS, *_NOT_SERVED)
 
 
 @dataclass
@@ -63,11 +66,15 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.exists() else []
     if not (path / "agents").is_dir():
-        return list(map(Path, yaml_files_under(str(path))))
+        return _checked_under(path)
     # A project may hold YAML of other programs, which the server never reads.
-    folders = (str(path / name) for name in _FOLDERS)
-    found = [Path(file) for folder in folders for file in yaml_files_under(folder)]
+    found = [file for name in _FOLDERS for file in _checked_under(path / name)]
     return [*found, *filter(None, [find_server_file(path)])]
+
+
+def _checked_under(folder: Path) -> list[Path]:
+    files = files_under(str(folder), None, (*YAML_SUFFIXES, ".md"))
+    return [Path(f) for f in files if is_markdown_skill(f) or not f.lower().endswith(".md")]
 
 
 def _project_of(file: Path, given: Path) -> Path:
@@ -99,11 +106,17 @@ def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Prob
             problems.add(Problem(Place(path), f"this version does not serve {folder}.", True))
 
     def look(path: str) -> Content:
-        return read_bounded(str(root / path), settings.spec.limits.file_bytes)
+        return read_bounded(f"{root}/{path}", settings.spec.limits.file_bytes)
 
-    neighbours = (
-        file for name in DEFINITION_FOLDERS for file in yaml_files_under(str(root / name))
-    )
+    shelved = {path for path in wanted if path.partition("/")[0] in (SKILLS, PATTERNS)}
+    for path in filter(is_markdown_skill, wanted - shelved):
+        problems.add(
+            Problem(Place(path), "it is read only in skills/. Use `treadle skills add`.", True)
+        )
+        shelved.add(path)
+    wanted -= shelved
+
+    neighbours = (file for name in DEFINITION_FOLDERS for file in files_under(str(root / name)))
     toolbox = make_toolbox(LiveSettings(settings), None)
     for path in wanted.copy():
         data, is_apart = look(path), path.startswith("backends/")
@@ -121,6 +134,13 @@ def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Prob
             problems.update(built.warnings)
     for rejection in survey.rejections:
         problems.update(rejection.problems if rejection.file in wanted else ())
+    of_libraries = survey.skills.problems | survey.patterns.problems
+    problems.update(each for each in of_libraries if each.place.file in shelved)
+    problems -= {  # each of which repeats an error
+        each
+        for each in {*survey.skills.warnings(), *survey.patterns.warnings()} - of_libraries
+        if each.place.file in shelved
+    }
     return problems | {each for each in survey.other_warnings if each.place.file in wanted}
 
 
@@ -128,7 +148,8 @@ def _check_backend(path: str, data: bytes, toolbox: Toolbox, look: Look) -> Iter
     """As if an agent named it."""
     settings, report = toolbox.host.settings(), Report()
     variables = Variables(settings.environ)
-    sources = Sources(lambda name: bytes_of(look(name)), settings.spec.limits, variables)
+    limits = settings.spec.limits
+    sources = Sources(lambda name: bytes_of(look(name)), limits, variables, Shelf(limits))
     backends = Backends(toolbox.host, FileTools(toolbox.host), toolbox.mcp)
     try:
         backends.tools_of(read_backend_file(path, data, sources, report), sources, report)

@@ -61,6 +61,7 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
                 await engine.runtime.drain(spec.drain_seconds)
             finally:
                 engine.sessions.close()
+                engine.registry.changed.fire()
                 await asyncio.gather(*(each.stop(_LAST_REPLIES_SECONDS) for each in listeners))
 
 

@@ -35,12 +35,21 @@ session_argument = click.argument("session_id", type=TEXT, metavar="ID")
     metavar="N",
     help="At most this many.  [default: 20]",
 )
+@click.option(
+    "--rerank",
+    type=TEXT,
+    default="",
+    metavar="AGENT",
+    help="Have its classifier model order the hits.",
+)
 @with_client
 async def search(
-    client: Client, as_json: bool, words: tuple[str, ...], session_id: str, limit: int
+    client: Client, as_json: bool, words: tuple[str, ...], session_id: str, limit: int, rerank: str
 ) -> None:
     """Search messages and tool results, best match first."""
-    request = pb.SearchSessionsRequest(query=" ".join(words), session_id=session_id, limit=limit)
+    request = pb.SearchSessionsRequest(
+        query=" ".join(words), session_id=session_id, limit=limit, rerank_agent=rerank
+    )
     hits = (await client.sessions.SearchSessions(request)).hits
     if as_json:
         say_json(list(hits))

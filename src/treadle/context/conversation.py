@@ -93,6 +93,11 @@ class Conversation:
         return self.fold.version if self.fold else 0
 
     @property
+    def has_replies(self) -> bool:
+        """Since its start, or the last reset."""
+        return bool(self.fold) or any(item.message.role == "assistant" for item in self.items)
+
+    @property
     def live(self) -> Progress | None:
         return next((each for each in self.open_turns.values() if each.started), None)
 

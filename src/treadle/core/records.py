@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -118,3 +118,10 @@ class AgentStore(Protocol):
         """In one transaction, and with a log row for each revision that goes live."""
 
     async def blob(self, digest: str) -> bytes: ...
+
+    async def good_files(self) -> dict[str, bytes]:
+        """What each skill or pattern file held when it last had no error."""
+
+    async def save_good_files(
+        self, changed: Mapping[str, bytes], gone: Collection[str]
+    ) -> None: ...

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
 from treadle.core.logs import log_bug
-from treadle.registry.folder import Content, bytes_of, is_definition
+from treadle.registry.folder import Content, bytes_of, is_definition, listing_of
 from treadle.registry.revisions import Revision
 from treadle.spec.layouts import Document, ParsedFile, parse_file
+from treadle.spec.library import PATTERNS, SKILLS, Library, Shelf
+from treadle.spec.pattern_files import Pattern
 from treadle.spec.problems import Place, Problem, Report, SpecError, rejected
 from treadle.spec.project import Definition, Project, Sources
 from treadle.spec.server import ServerSpec
+from treadle.spec.skill_files import Skill
 from treadle.spec.variables import Variables
 
 A = TypeVar("A")
@@ -56,10 +59,15 @@ class Survey(Generic[A]):
     rejections: list[Rejection] = field(default_factory=list)
     other_warnings: list[Problem] = field(default_factory=list)  # that belong to no agent
     referenced: set[str] = field(default_factory=set)
+    # Those of the usual folders, whether or not an agent has them.
+    skills: Library[Skill] = field(default_factory=lambda: Library(SKILLS))
+    patterns: Library[Pattern] = field(default_factory=lambda: Library(PATTERNS))
 
     def problems(self) -> set[Problem]:
         return {
             *self.other_warnings,
+            *self.skills.warnings(),
+            *self.patterns.warnings(),
             *(problem for built in self.built.values() for problem in built.warnings),
             *(problem for rejection in self.rejections for problem in rejection.problems),
         }
@@ -81,6 +89,7 @@ class Compiler(Generic[A]):
         self._rpc_variables = Variables(environ, allowed=server.server.rpc_variables)
         self._parsed: dict[str, tuple[Content, ParsedFile]] = {}
         self._attempts: dict[tuple[str, int], _Attempt[A]] = {}
+        self.shelf = Shelf(server.limits)
         self.building = ""  # the name of the agent, while it is
 
     def forget(self) -> None:
@@ -110,6 +119,14 @@ class Compiler(Generic[A]):
                 survey.referenced.update(attempt.read.keys() - definitions.keys())
         self._attempts = attempts
         _sort_outcomes(survey, [attempt.outcome for attempt in attempts.values()])
+
+        def read(path: str) -> bytes:
+            survey.referenced.add(path)
+            return bytes_of(look(path))
+
+        survey.skills = self.shelf.skills(SKILLS, read, self._file_variables)
+        survey.patterns = self.shelf.patterns(PATTERNS, read)
+        self.shelf.keep_only(survey.referenced)
         return survey
 
     def rebuild(self, revision: Revision) -> Built[A]:
@@ -120,11 +137,16 @@ class Compiler(Generic[A]):
             if path == revision.entry or is_definition(path)
         }
         _raise_if_rejected(files[revision.entry])
-        return self._compile(
-            Project(files),
-            replace(revision, files={}),
-            lambda path: revision.files.get(path, errno.ENOENT),
-        )
+
+        def look(path: str) -> Content:
+            is_folder = path.endswith("/")
+            return (
+                listing_of(path, revision.files)
+                if is_folder
+                else revision.files.get(path, errno.ENOENT)
+            )
+
+        return self._compile(Project(files), replace(revision, files={}), look, Shelf(self._limits))
 
     def compile_sent(self, path: str, data: bytes, look: Look) -> Built[A]:
         """An agent that came by RPC. It may use the project's files. Raises SpecError."""
@@ -138,6 +160,7 @@ class Compiler(Generic[A]):
             Project(files),
             Revision(path, agents[0], from_rpc=True, files={}),
             lambda name: data if name == path else look(name),
+            self.shelf,
         )
 
     def _parse(self, path: str, content: Content) -> ParsedFile:
@@ -159,6 +182,7 @@ class Compiler(Generic[A]):
                 project,
                 Revision(path, index, from_rpc=False, files={}),
                 lambda name: read.setdefault(name, look(name)),
+                self.shelf,
             )
         except SpecError as error:
             name = str(document.name or project.files[path].likely_name)
@@ -166,10 +190,10 @@ class Compiler(Generic[A]):
         read.setdefault(path, look(path))
         return _Attempt(outcome, read, templates if document.extends else None)
 
-    def _compile(self, project: Project, origin: Revision, look: Look) -> Built[A]:
+    def _compile(self, project: Project, origin: Revision, look: Look, shelf: Shelf) -> Built[A]:
         document: Document = project.files[origin.entry].documents[origin.document]
         variables = self._rpc_variables if origin.from_rpc else self._file_variables
-        sources = Sources(lambda path: bytes_of(look(path)), self._limits, variables)
+        sources = Sources(lambda path: bytes_of(look(path)), self._limits, variables, shelf)
         report = Report()
         report.add(project.files[origin.entry].problems)
         try:

@@ -4,12 +4,19 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
+from treadle.spec.yaml_file import YAML_SUFFIXES
+
 DEFINITION_FOLDERS = ("agents", "templates")
-YAML_SUFFIXES = (".yaml", ".yml")
+_TEXT_SUFFIXES = (  # of what a skill may keep beside its SKILL.md
+    *(*YAML_SUFFIXES, ".md", ".txt", ".rst", ".json", ".toml", ".xml", ".html"),
+    *(".csv", ".tsv", ".sql", ".py", ".sh", ".js", ".ts"),
+)
+_MAX_LISTED = 10_000
 QUIET_SECONDS = 0.1  # a file that was cut off can be valid, so wait until it stays the same
 _PATIENCE_SECONDS = 2.0  # for a file that never does
 _COARSE_CLOCK_SECONDS = 2.0  # within this time, two writes may leave the same time stamps
@@ -23,7 +30,9 @@ def is_definition(path: str) -> bool:
     return path.partition("/")[0] in DEFINITION_FOLDERS and path.lower().endswith(YAML_SUFFIXES)
 
 
-def yaml_files_under(folder: str, failed: list[str] | None = None) -> Iterator[str]:
+def files_under(
+    folder: str, failed: list[str] | None = None, suffixes: tuple[str, ...] = YAML_SUFFIXES
+) -> Iterator[str]:
     """Follows links but no loops. Skips hidden names: swap files, ConfigMap internals, .git."""
 
     def walk(path: str, above: frozenset[str]) -> Iterator[str]:
@@ -40,7 +49,7 @@ def yaml_files_under(folder: str, failed: list[str] | None = None) -> Iterator[s
         for entry in entries:
             if _is_folder(entry):
                 yield from walk(entry.path, above | {real})
-            elif entry.name.lower().endswith(YAML_SUFFIXES) and entry.name.isprintable():
+            elif entry.name.lower().endswith(suffixes) and entry.name.isprintable():
                 yield entry.path
 
     return walk(folder, frozenset())
@@ -54,7 +63,10 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def read_bounded(path: str, limit: int) -> Content:
-    """Reads one byte past the limit, so that the parser can tell."""
+    """Reads one byte past the limit, so that the parser can tell. A path with a / at its end gives
+    the text files under that folder, one a line."""
+    if path.endswith("/"):
+        return _listing(path)
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for ever.
         with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
@@ -64,6 +76,18 @@ def read_bounded(path: str, limit: int) -> Content:
             return file.read() if status.st_size <= limit else file.read(limit + 1)
     except OSError as error:
         return error.errno or errno.EIO
+
+
+def _listing(folder: str) -> Content:
+    failed: list[str] = []
+    paths = sorted(islice(files_under(folder, failed, _TEXT_SUFFIXES), _MAX_LISTED + 1))
+    if failed or len(paths) > _MAX_LISTED:
+        return errno.EACCES if failed else errno.E2BIG
+    return listing_of(folder, paths)
+
+
+def listing_of(folder: str, paths: Iterable[str]) -> bytes:
+    return "\n".join(path[len(folder) :] for path in paths if path.startswith(folder)).encode()
 
 
 def bytes_of(content: Content) -> bytes:
@@ -134,7 +158,7 @@ class Folder:
         listed = {
             path.removeprefix(self._prefix)
             for folder in DEFINITION_FOLDERS
-            for path in yaml_files_under(self._prefix + folder, failed)
+            for path in files_under(self._prefix + folder, failed)
         }
         # A folder that cannot be listed is not an empty one.
         self._listed = listed | self._listed if failed else listed
@@ -143,7 +167,8 @@ class Folder:
         is_wanted = path in self._listed or path in self._referenced
         signature, age = self._signature(path) if is_wanted else ((), 0.0)
         last = self._sightings.get(path)
-        if last is None or last.signature != signature or last.may_change_unseen:
+        is_folder = path.endswith("/")  # whose own signature says nothing of its subfolders
+        if last is None or last.signature != signature or last.may_change_unseen or is_folder:
             file = self._prefix + path
             content = read_bounded(file, self.file_bytes) if is_wanted else errno.ENOENT
             is_recent = is_wanted and abs(age) < _COARSE_CLOCK_SECONDS

@@ -14,13 +14,15 @@ from weakref import WeakValueDictionary
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import AgentStore
+from treadle.core.signal import Signal
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
 from treadle.registry.compiler import A, Built, Compiler, Survey
-from treadle.registry.folder import YAML_SUFFIXES, Folder, bytes_of, read_bounded
+from treadle.registry.folder import Folder, bytes_of, read_bounded
 from treadle.registry.revisions import Revision, load_revision
 from treadle.registry.slots import RETIRE_AFTER_SECONDS, Slot, reconcile
 from treadle.registry.watcher import Watcher
 from treadle.spec.problems import Problem, SpecError, did_you_mean
+from treadle.spec.yaml_file import YAML_SUFFIXES
 
 _SLOW_BUILD_SECONDS = 0.25
 _EVENT_GAP_SECONDS = 0.01
@@ -36,7 +38,9 @@ class Registry(Generic[A]):
         self._compiler, self._store = compiler, store
         self._slots: dict[str, Slot[A]] = {}
         self._by_id: dict[str, Slot[A]] = {}
-        self._survey: Survey[A] = Survey()
+        self.survey: Survey[A] = Survey()  # of the files, as they last were
+        self.changed = Signal()
+        self._good_files: dict[str, bytes] = {}  # as the store has them
         self._surveyed: int | None = None  # which version of the folder
         self._logged: set[Problem] = set()
         self._changing = asyncio.Lock()
@@ -127,6 +131,8 @@ class Registry(Generic[A]):
         self._slots = {
             record.name: Slot(record.name, record) for record in await self._store.agents()
         }
+        self._good_files = await self._store.good_files()
+        self._compiler.shelf.good = dict(self._good_files)
         await self.reload()
 
     async def follow(self, poll_seconds: float) -> None:
@@ -161,6 +167,12 @@ class Registry(Generic[A]):
         """Build everything from disk again. The agent named also drops what an RPC gave it."""
         async with self._changing:
             await uninterrupted(self._reload(reference))
+
+    async def refresh(self) -> None:
+        """Returns once what is on disk now is live."""
+        async with self._changing:
+            await uninterrupted(in_daemon_thread(self._folder.scan_until_settled))
+            await uninterrupted(self._reconcile())
 
     async def create(self, path: str, data: bytes) -> Slot[A]:
         def change(built: Built[A]) -> Slot[A]:
@@ -223,8 +235,8 @@ class Registry(Generic[A]):
         if reference is None:
             return
         name = self.name_of(reference)
-        slot = self._slots[name] if name in self._survey.built else self.find(reference)
-        if (built := self._survey.built.get(slot.name)) is None:
+        slot = self._slots[name] if name in self.survey.built else self.find(reference)
+        if (built := self.survey.built.get(slot.name)) is None:
             why = slot.error or "It was made by RPC, and has no file."
             raise TreadleError(Code.FAILED_PRECONDITION, f'Cannot reload "{slot.name}". {why}')
         if slot.live is not built:
@@ -242,14 +254,22 @@ class Registry(Generic[A]):
 
     async def _reconcile(self) -> None:
         if self._surveyed != self._folder.version:
-            self._survey = await self._survey_folder()
-            self._log_new(self._survey.problems())
-        slots = reconcile(self._slots, self._survey, time.time())
+            self.survey = await self._survey_folder()
+            self._log_new(self.survey.problems())
+        slots = reconcile(self._slots, self.survey, time.time())
         for name, slot in slots.items():
             if slot.is_deployed and not (slot.live or slot.broken):
                 slots[name] = await self._last_good(slot)
+        await self._keep_good_files()
         await self._publish(slots)
         self._surveyed = self._folder.version
+
+    async def _keep_good_files(self) -> None:
+        good, stored = dict(self._compiler.shelf.good), self._good_files
+        if good != stored:
+            changed = {path: data for path, data in good.items() if stored.get(path) != data}
+            await self._store.save_good_files(changed, stored.keys() - good.keys())
+            self._good_files = good
 
     async def _survey_folder(self) -> Survey[A]:
         def survey() -> Survey[A]:
@@ -297,6 +317,7 @@ class Registry(Generic[A]):
     def _show(self, slots: Mapping[str, Slot[A]]) -> None:
         self._slots = dict(slots)
         self._by_id = {slot.id: slot for slot in slots.values() if slot.is_listed}
+        self.changed.fire()
 
     def _log_new(self, problems: set[Problem]) -> None:
         for problem in sorted(problems - self._logged):

@@ -11,6 +11,7 @@ from watchdog.observers.api import ObservedWatch
 
 from treadle.core.logs import log
 from treadle.registry.folder import DEFINITION_FOLDERS
+from treadle.spec.library import PATTERNS, SKILLS
 
 _MAX_WATCHES = 16  # each costs two threads and one of the user's inotify instances
 # Not opening and closing, which our own reads cause.
@@ -43,7 +44,7 @@ class Watcher(events.FileSystemEventHandler):
     def aim_at(self, paths: Iterable[str]) -> None:
         """Blocks. Finds the folders that hold these files of the project, through any links."""
         root = self._root.resolve()
-        trees = [(root / name).resolve() for name in DEFINITION_FOLDERS]
+        trees = [(root / name).resolve() for name in (*DEFINITION_FOLDERS, SKILLS, PATTERNS)]
         folders = {root} | ({self._root.parent.resolve()} if self._root.is_symlink() else set())
         by_folder: dict[str, list[str]] = {}
         for path in paths:

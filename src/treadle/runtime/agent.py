@@ -11,6 +11,7 @@ from treadle.core.entries import RETRIEVAL_TOOLS, ModelRole
 from treadle.core.model import ANY_TOOL
 from treadle.core.progress import Progress
 from treadle.knowledge.faculty import Faculty
+from treadle.knowledge.skills.skills import Skills
 from treadle.providers.model import Model
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.kit import Kit
@@ -48,6 +49,12 @@ class Agent:
     @property
     def has_tools(self) -> bool:
         return bool(self.kit.tools or set(self.spec.tools.builtin) & set(RETRIEVAL_TOOLS))
+
+    @property
+    def skill_tokens(self) -> int:
+        """The most that active skills take."""
+        skills = (each for each in self.faculties if isinstance(each, Skills))
+        return sum(each.budget(self.model.window) for each in skills)
 
     def owed_call(self, progress: Progress) -> str:
         """The tool, or ANY_TOOL, that the turn has yet to call before it may answer."""

@@ -25,6 +25,7 @@ from treadle.runtime.breakers import Breakers
 from treadle.runtime.budgets import warn_of_unknown_prices
 from treadle.runtime.cast import ROLES, Cast, Switches
 from treadle.runtime.kit import assemble
+from treadle.runtime.skill_tools import stock_for
 from treadle.runtime.tool_references import check_references
 from treadle.spec.problems import Report, SpecError, did_you_mean
 from treadle.spec.project import Definition, Sources
@@ -172,8 +173,7 @@ class AgentBuilder:
         faculties = self.knowledge.faculties(
             Blueprint(definition, sources, report, roles["agent"][0].window, cast.choose)
         )
-        implied = (tool for faculty in faculties for tool in faculty.tools)
-        stock = self.tools.stock(definition, implied, sources, report)
+        stock = stock_for(self.tools, definition, faculties, sources, report)
         for index, name in enumerate(spec.memory.keep_whole):
             if name not in stock.fixed and not stock.sources:
                 place = definition.place("memory", "keep_whole", index)

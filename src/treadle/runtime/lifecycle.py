@@ -19,6 +19,7 @@ from treadle.core.entries import (
 )
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
+from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
@@ -128,6 +129,8 @@ class Lifecycle:
         turn.agent_id, self._built = self.stage.registry.serving(session.agent_for(turn))
         switches = dict(session.switches(turn.agent_id))
         agent = turn.agent = await self._built.agent.for_turn(switches)
+        if question.pattern:
+            require_pattern(agent.faculties, question.pattern)
         started = Started(turn.agent_id, self._built.revision.digest, question, switches=switches)
         text = whole_text(Entry(0, 0, 0, started))
         stub = await stub_if_over(text, question_limit(session, agent), None, agent.budget.result)

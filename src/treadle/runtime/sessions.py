@@ -123,9 +123,13 @@ class Sessions:
                 async for entry in self.store.entries(record, cursor + 1, messages=True):
                     yield entry
                 cursor = record.last_seq
-                if self._is_closed and not changed.is_set():
-                    raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.")
+                if not changed.is_set():
+                    self.refuse_if_closed()
                 await changed.wait()
+
+    def refuse_if_closed(self) -> None:
+        if self._is_closed:
+            raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.")
 
     def close(self) -> None:
         self._is_closed = True

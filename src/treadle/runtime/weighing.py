@@ -50,7 +50,8 @@ def question_limit(session: Session, agent: Agent) -> int:
     room = _unfixed(session, agent, budget.ceiling) - _AROUND_A_MESSAGE
     if conversation.items or conversation.l2:
         room -= budget.summary + _AROUND_L2 + (budget.pins if conversation.pins else 0)
-        room -= sum(map(tokens.size_of, conversation.skills.values())) // _BYTES_A_TOKEN
+        skills = sum(map(tokens.size_of, conversation.skills.values())) // _BYTES_A_TOKEN
+        room -= skills and min(skills, agent.skill_tokens)  # more is dropped as the turn starts
     return room
 
 

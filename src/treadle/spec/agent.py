@@ -146,6 +146,11 @@ class AgentSpec(Spec):
     ephemeral_agents: Annotated[tuple[EphemeralAgentSpec, ...], not_yet("sub-agents")] = ()
     observability: ObservabilitySpec = Field(ObservabilitySpec(), description="What is exported.")
 
+    @property
+    def pattern_folder(self) -> str:
+        """Empty unless the file names one."""
+        return self.patterns_dir or self.metadata.get("patterns_dir", "")
+
     @field_validator("name")
     @classmethod
     def _usable_name(cls, name: str) -> str:

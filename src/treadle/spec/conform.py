@@ -100,7 +100,7 @@ def homes(model: type[Spec], *under: str) -> Mapping[str, str]:
 
 
 def conform(
-    tree: Map, model: type[S], variables: Variables, report: Report, *, reveal: bool = True
+    tree: Map, model: type[S], variables: Variables | None, report: Report, *, reveal: bool = True
 ) -> S:
     """Raises SpecError if `report` has an error by the end."""
     spec = _validate(tree, model, _Reader(model, variables, report, reveal), partial=False)

@@ -16,7 +16,8 @@ TOP_KEYS = ("apiVersion", "kind", "metadata", "spec", "extends", "parameters")
 LABEL_KEYS = ("version", "role", "workflow")
 METADATA_KEYS = ("name", "description", "labels", *LABEL_KEYS)
 _KINDS = ("Agent", "AgentTemplate")
-_KINDS_NOT_SERVED = ("workflow", "skill", "skilllibrary", "patternlibrary", "tool")
+_KINDS_NOT_SERVED = ("workflow", "tool")
+_HOMES = {"skill": "skills", "skilllibrary": "skills", "patternlibrary": "patterns"}
 # Loom's own files and messages put these keys one level off: (written, meant).
 MISPLACED = (
     (("config", "max_context_tokens"), ("llm", "max_context_tokens")),
@@ -89,6 +90,9 @@ def _document(tree: Node, file_report: Report) -> Document | None:
         name = _text(body, "name")
     else:
         kind = _text(tree, "kind") or Text("Agent", tree.place)
+        if home := _HOMES.get(kind.lower()):
+            file_report.warn(kind.place, f'"kind: {kind}" is not read here. Move it to {home}/.')
+            return None
         if kind.lower() in _KINDS_NOT_SERVED:
             file_report.warn(kind.place, f'this version does not serve "kind: {kind}".')
             return None

@@ -1,7 +1,7 @@
 """Resolving the documents of a project into complete agent definitions."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
@@ -9,20 +9,21 @@ from treadle.spec.agent import AgentSpec
 from treadle.spec.conform import check_partial, conform
 from treadle.spec.decoding import check_size, decode
 from treadle.spec.layouts import Document, ParsedFile
+from treadle.spec.library import Library, ReadFile, Shelf
 from treadle.spec.limits import Limits
+from treadle.spec.pattern_files import Pattern
 from treadle.spec.problems import Place, Problem, Report, SpecError, did_you_mean, rejected
+from treadle.spec.skill_files import Skill
 from treadle.spec.templates import declarations, lineage, merged_body, with_parameters
 from treadle.spec.tree import Map, Text, locate
 from treadle.spec.variables import Variables
-
-ReadFile = Callable[[str], bytes]  # by path in the project; raises OSError
 
 
 class Sources:
     """Reads project files for one agent and remembers their bytes, which become its revision."""
 
-    def __init__(self, read: ReadFile, limits: Limits, variables: Variables) -> None:
-        self._read, self.limits = read, limits
+    def __init__(self, read: ReadFile, limits: Limits, variables: Variables, shelf: Shelf) -> None:
+        self._read, self.limits, self._shelf = read, limits, shelf
         self.variables = variables  # that those files may expand
         self.files: dict[str, bytes] = {}
 
@@ -36,16 +37,16 @@ class Sources:
             return not isinstance(error, FileNotFoundError | NotADirectoryError)
         return True
 
+    def skills(self, written: str, place: Place) -> Library[Skill]:
+        """Of a folder that a key names. None is part of the revision until it is in `files`."""
+        return self._shelf.skills(_in_project(written, place), self._read, self.variables)
+
+    def patterns(self, written: str, place: Place) -> Library[Pattern]:
+        return self._shelf.patterns(_in_project(written, place), self._read)
+
     def referenced(self, written: str, place: Place) -> tuple[str, bytes]:
         """The path in the project, and the bytes, of a file that a key names."""
-        path = posixpath.normpath(written.replace("\\", "/"))
-        hidden = any(part.startswith(".") for part in path.split("/"))
-        if hidden or path.startswith("/") or PureWindowsPath(path).drive or "\0" in path:
-            raise rejected(
-                place,
-                f'"{written}" is hidden or outside the project folder. '
-                "Give a path relative to that folder; a symbolic link there may lead elsewhere.",
-            )
+        path = _in_project(written, place)
         try:
             self.add(path)
         except OSError as error:
@@ -141,3 +142,15 @@ class Project:
 def _after(shared_prompt: str, spec: AgentSpec) -> AgentSpec:
     prompt = f"{shared_prompt.strip()}\n\n{spec.system_prompt}".strip()
     return spec.model_copy(update={"system_prompt": prompt})
+
+
+def _in_project(written: str, place: Place) -> str:
+    path = posixpath.normpath(written.replace("\\", "/"))
+    hidden = any(part.startswith(".") for part in path.split("/"))
+    if hidden or path.startswith(("/", "~/")) or PureWindowsPath(path).drive or "\0" in path:
+        raise rejected(
+            place,
+            f'"{written}" is hidden or outside the project folder. '
+            "Give a path relative to that folder; a symbolic link there may lead elsewhere.",
+        )
+    return path

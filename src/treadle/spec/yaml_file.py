@@ -11,6 +11,7 @@ from treadle.spec.limits import Limits
 from treadle.spec.problems import Place, Report, SpecError, rejected
 from treadle.spec.tree import Items, Map, Node, Text
 
+YAML_SUFFIXES = (".yaml", ".yml")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")

@@ -1,6 +1,6 @@
 """Agents, the log of their deployments, and blobs by hash."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import astuple
 
@@ -45,6 +45,17 @@ class SqliteAgentStore:
 
     async def save_blobs(self, blobs: Mapping[str, bytes]) -> None:
         await self._database.write(lambda db: _insert_blobs(db, blobs))
+
+    async def good_files(self) -> dict[str, bytes]:
+        query = "SELECT path, content FROM good_files"
+        return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
+
+    async def save_good_files(self, changed: Mapping[str, bytes], gone: Collection[str]) -> None:
+        def save(db: Connection) -> None:
+            db.executemany("REPLACE INTO good_files VALUES (?, ?)", changed.items())
+            db.executemany("DELETE FROM good_files WHERE path = ?", [(path,) for path in gone])
+
+        await self._database.write(save)
 
     async def blob(self, digest: str) -> bytes:
         def read(db: Connection) -> list[tuple[bytes]]:

@@ -71,6 +71,7 @@ def turn_cost(progress: Progress) -> pb.CostInfo:
 def context_state(turn: Turn) -> pb.ContextState:
     """A turn that was read back from the journal has no agent at hand."""
     state = pb.ContextState(context_tokens_used=turn.tokens_in_use, tools_loaded=turn.tools)
+    state.active_pattern = next(iter(turn.progress.patterns), "")
     if agent := turn.agent:
         state.context_tokens_max, state.rom = agent.model.window, agent.spec.rom
     return state

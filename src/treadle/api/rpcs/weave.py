@@ -18,7 +18,6 @@ from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
 
-_NO_EFFECT = ("backend_config", "force_pattern")
 _MAX_SECONDS_AHEAD = 300
 
 
@@ -41,6 +40,7 @@ class WeaveRpcs:
             context_state=context_state(turn),
             corrections=(made := corrections(progress)),
             metadata=pb.ExecutionMetadata(
+                pattern_name=next(iter(progress.patterns), ""),
                 llm_calls=progress.model_calls + progress.side_calls,
                 tool_executions=progress.tools.executions,
                 correction_attempts=len(made),
@@ -76,9 +76,8 @@ class WeaveRpcs:
         yield narrator.completed()
 
     async def _submit(self, request: pb.WeaveRequest, call: Call, *, watched: bool) -> Turn:
-        for name in _NO_EFFECT:
-            if getattr(request, name):
-                call.warn(f"{name} has no effect in this version")
+        if request.backend_config:
+            call.warn("backend_config has no effect in this version")
         question = Question(
             request.query,
             dict(request.context) or None,
@@ -88,6 +87,7 @@ class WeaveRpcs:
             request.timeout_seconds or None,
             key=call.idempotency_key,
             traceparent=traceparent_of(call),
+            pattern=request.force_pattern.strip(),
         )
         return await self._engine.runtime.submit(
             call.owner,

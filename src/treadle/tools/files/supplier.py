@@ -76,7 +76,8 @@ class FileTools:
         """Prompts, tools and backends may lie anywhere in the project, or be missing as yet."""
         spec = definition.spec
         code = (each.implementation.rpartition(":")[0] for each in spec.tools.custom)
-        named = (*sources.files, *code, backend_file_of(definition))
+        skills = spec.config.skills.skills_dir if spec.config.skills else ""
+        named = (*sources.files, *code, backend_file_of(definition), skills, spec.pattern_folder)
         paths = (path.replace("\\", "/") for path in named)
         self.guard.sources.update([path for path in paths if path and "\0" not in path])
 

@@ -1,8 +1,6 @@
 """Saving a change to one MCP server in the server's own file. It blocks."""
 
 import os
-import stat
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from treadle.core.errors import Code, TreadleError
 from treadle.spec.mcp import McpServerSpec
 from treadle.spec.problems import Report, SpecError
+from treadle.spec.saving import saving
 from treadle.spec.server import FILE_NAMES, ServerSpec, load_server_spec
 from treadle.spec.settings import Settings
 from treadle.tools.mcp import yaml_patch
@@ -75,31 +74,11 @@ def _block(parent: Entry, name: str) -> Entry:
 def _replace(
     file: Path, before: bytes | None, after: bytes, is_right: Callable[[Path], bool]
 ) -> None:
-    if before is not None:
-        file.open("ab").close()  # a rename would get past a file that was made read-only
-    descriptor, name = tempfile.mkstemp(dir=file.parent, prefix=".treadle-")
-    draft = Path(name)
-    try:
-        with open(descriptor, "wb") as stream:
-            if before is not None:  # a new file stays private, as `env` may hold secrets
-                status = file.stat()
-                os.fchown(descriptor, status.st_uid, status.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
-            stream.write(after)
-            stream.flush()
-            os.fsync(descriptor)
+    with saving(file, after, mode=0o600) as draft:  # `env` may hold secrets
         if not is_right(draft):
             raise yaml_patch.CannotPatch
         if _read(file) != before:
             raise TreadleError(Code.ABORTED, f"{file.name} was edited meanwhile. Try again.")
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _refusal(file: Path, why: str) -> TreadleError:

@@ -8,6 +8,7 @@ from treadle._proto.loom.v1 import approval_pb2 as loom_dot_v1_dot_approval__pb2
 from treadle._proto.loom.v1 import artifact_pb2 as loom_dot_v1_dot_artifact__pb2
 from treadle._proto.loom.v1 import mcp_pb2 as loom_dot_v1_dot_mcp__pb2
 from treadle._proto.loom.v1 import model_pb2 as loom_dot_v1_dot_model__pb2
+from treadle._proto.loom.v1 import pattern_pb2 as loom_dot_v1_dot_pattern__pb2
 from treadle._proto.loom.v1 import server_pb2 as loom_dot_v1_dot_server__pb2
 from treadle._proto.loom.v1 import session_pb2 as loom_dot_v1_dot_session__pb2
 from treadle._proto.loom.v1 import tls_pb2 as loom_dot_v1_dot_tls__pb2
@@ -235,6 +236,31 @@ class LoomServiceStub:
                 '/loom.v1.LoomService/GetTrace',
                 request_serializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
                 response_deserializer=loom_dot_v1_dot_trace__pb2.Trace.FromString,
+                _registered_method=True)
+        self.ListPatterns = channel.unary_unary(
+                '/loom.v1.LoomService/ListPatterns',
+                request_serializer=loom_dot_v1_dot_pattern__pb2.ListPatternsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_pattern__pb2.ListPatternsResponse.FromString,
+                _registered_method=True)
+        self.GetPattern = channel.unary_unary(
+                '/loom.v1.LoomService/GetPattern',
+                request_serializer=loom_dot_v1_dot_pattern__pb2.GetPatternRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_pattern__pb2.Pattern.FromString,
+                _registered_method=True)
+        self.LoadPatterns = channel.unary_unary(
+                '/loom.v1.LoomService/LoadPatterns',
+                request_serializer=loom_dot_v1_dot_pattern__pb2.LoadPatternsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_pattern__pb2.LoadPatternsResponse.FromString,
+                _registered_method=True)
+        self.CreatePattern = channel.unary_unary(
+                '/loom.v1.LoomService/CreatePattern',
+                request_serializer=loom_dot_v1_dot_pattern__pb2.CreatePatternRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_pattern__pb2.CreatePatternResponse.FromString,
+                _registered_method=True)
+        self.StreamPatternUpdates = channel.unary_stream(
+                '/loom.v1.LoomService/StreamPatternUpdates',
+                request_serializer=loom_dot_v1_dot_pattern__pb2.StreamPatternUpdatesRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_pattern__pb2.PatternUpdateEvent.FromString,
                 _registered_method=True)
         self.GetHealth = channel.unary_unary(
                 '/loom.v1.LoomService/GetHealth',
@@ -535,6 +561,41 @@ class LoomServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPatterns(self, request, context):
+        """Lists the patterns of patterns/, and of the agents' own folders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPattern(self, request, context):
+        """Returns one of those.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LoadPatterns(self, request, context):
+        """Copies a folder's valid patterns into the project, and returns once they are live.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreatePattern(self, request, context):
+        """Writes a new pattern's file if it is valid, and returns once it is live.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamPatternUpdates(self, request, context):
+        """Streams changes to pattern files from now on, each once it is live.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetHealth(self, request, context):
         """Reports whether the server is working. Makes no model call, so it is free to poll.
         """
@@ -762,6 +823,31 @@ def add_LoomServiceServicer_to_server(servicer, server):
                     servicer.GetTrace,
                     request_deserializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.FromString,
                     response_serializer=loom_dot_v1_dot_trace__pb2.Trace.SerializeToString,
+            ),
+            'ListPatterns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPatterns,
+                    request_deserializer=loom_dot_v1_dot_pattern__pb2.ListPatternsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_pattern__pb2.ListPatternsResponse.SerializeToString,
+            ),
+            'GetPattern': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPattern,
+                    request_deserializer=loom_dot_v1_dot_pattern__pb2.GetPatternRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_pattern__pb2.Pattern.SerializeToString,
+            ),
+            'LoadPatterns': grpc.unary_unary_rpc_method_handler(
+                    servicer.LoadPatterns,
+                    request_deserializer=loom_dot_v1_dot_pattern__pb2.LoadPatternsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_pattern__pb2.LoadPatternsResponse.SerializeToString,
+            ),
+            'CreatePattern': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreatePattern,
+                    request_deserializer=loom_dot_v1_dot_pattern__pb2.CreatePatternRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_pattern__pb2.CreatePatternResponse.SerializeToString,
+            ),
+            'StreamPatternUpdates': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamPatternUpdates,
+                    request_deserializer=loom_dot_v1_dot_pattern__pb2.StreamPatternUpdatesRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_pattern__pb2.PatternUpdateEvent.SerializeToString,
             ),
             'GetHealth': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHealth,
@@ -1817,6 +1903,141 @@ class LoomService:
             '/loom.v1.LoomService/GetTrace',
             loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
             loom_dot_v1_dot_trace__pb2.Trace.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPatterns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListPatterns',
+            loom_dot_v1_dot_pattern__pb2.ListPatternsRequest.SerializeToString,
+            loom_dot_v1_dot_pattern__pb2.ListPatternsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPattern(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetPattern',
+            loom_dot_v1_dot_pattern__pb2.GetPatternRequest.SerializeToString,
+            loom_dot_v1_dot_pattern__pb2.Pattern.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LoadPatterns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/LoadPatterns',
+            loom_dot_v1_dot_pattern__pb2.LoadPatternsRequest.SerializeToString,
+            loom_dot_v1_dot_pattern__pb2.LoadPatternsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreatePattern(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/CreatePattern',
+            loom_dot_v1_dot_pattern__pb2.CreatePatternRequest.SerializeToString,
+            loom_dot_v1_dot_pattern__pb2.CreatePatternResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamPatternUpdates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.LoomService/StreamPatternUpdates',
+            loom_dot_v1_dot_pattern__pb2.StreamPatternUpdatesRequest.SerializeToString,
+            loom_dot_v1_dot_pattern__pb2.PatternUpdateEvent.FromString,
             options,
             channel_credentials,
             insecure,

@@ -10,6 +10,7 @@ from treadle._proto.loom.v1 import approval_pb2 as _approval_pb2
 from treadle._proto.loom.v1 import artifact_pb2 as _artifact_pb2
 from treadle._proto.loom.v1 import mcp_pb2 as _mcp_pb2
 from treadle._proto.loom.v1 import model_pb2 as _model_pb2
+from treadle._proto.loom.v1 import pattern_pb2 as _pattern_pb2
 from treadle._proto.loom.v1 import server_pb2 as _server_pb2
 from treadle._proto.loom.v1 import session_pb2 as _session_pb2
 from treadle._proto.loom.v1 import tls_pb2 as _tls_pb2
@@ -123,6 +124,16 @@ class LoomServiceStub:
     """Puts one prompt to several models. No tool runs."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]
     """Returns one turn's model and tool calls, read from the journal."""
+    ListPatterns: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]
+    """Lists the patterns of patterns/, and of the agents' own folders."""
+    GetPattern: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]
+    """Returns one of those."""
+    LoadPatterns: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.LoadPatternsRequest, _pattern_pb2.LoadPatternsResponse]
+    """Copies a folder's valid patterns into the project, and returns once they are live."""
+    CreatePattern: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.CreatePatternRequest, _pattern_pb2.CreatePatternResponse]
+    """Writes a new pattern's file if it is valid, and returns once it is live."""
+    StreamPatternUpdates: _grpc.UnaryStreamMultiCallable[_pattern_pb2.StreamPatternUpdatesRequest, _pattern_pb2.PatternUpdateEvent]
+    """Streams changes to pattern files from now on, each once it is live."""
     GetHealth: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetHealthRequest, _server_pb2.HealthStatus]
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _grpc.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]
@@ -219,6 +230,16 @@ class LoomServiceAsyncStub(LoomServiceStub):
     """Puts one prompt to several models. No tool runs."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]  # type: ignore[assignment]
     """Returns one turn's model and tool calls, read from the journal."""
+    ListPatterns: _aio.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]  # type: ignore[assignment]
+    """Lists the patterns of patterns/, and of the agents' own folders."""
+    GetPattern: _aio.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]  # type: ignore[assignment]
+    """Returns one of those."""
+    LoadPatterns: _aio.UnaryUnaryMultiCallable[_pattern_pb2.LoadPatternsRequest, _pattern_pb2.LoadPatternsResponse]  # type: ignore[assignment]
+    """Copies a folder's valid patterns into the project, and returns once they are live."""
+    CreatePattern: _aio.UnaryUnaryMultiCallable[_pattern_pb2.CreatePatternRequest, _pattern_pb2.CreatePatternResponse]  # type: ignore[assignment]
+    """Writes a new pattern's file if it is valid, and returns once it is live."""
+    StreamPatternUpdates: _aio.UnaryStreamMultiCallable[_pattern_pb2.StreamPatternUpdatesRequest, _pattern_pb2.PatternUpdateEvent]  # type: ignore[assignment]
+    """Streams changes to pattern files from now on, each once it is live."""
     GetHealth: _aio.UnaryUnaryMultiCallable[_server_pb2.GetHealthRequest, _server_pb2.HealthStatus]  # type: ignore[assignment]
     """Reports whether the server is working. Makes no model call, so it is free to poll."""
     GetServerConfig: _aio.UnaryUnaryMultiCallable[_server_pb2.GetServerConfigRequest, _server_pb2.ServerConfig]  # type: ignore[assignment]
@@ -540,6 +561,46 @@ class LoomServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_trace_pb2.Trace, _abc.Awaitable[_trace_pb2.Trace]]:
         """Returns one turn's model and tool calls, read from the journal."""
+
+    @_abc_1.abstractmethod
+    def ListPatterns(
+        self,
+        request: _pattern_pb2.ListPatternsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pattern_pb2.ListPatternsResponse, _abc.Awaitable[_pattern_pb2.ListPatternsResponse]]:
+        """Lists the patterns of patterns/, and of the agents' own folders."""
+
+    @_abc_1.abstractmethod
+    def GetPattern(
+        self,
+        request: _pattern_pb2.GetPatternRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pattern_pb2.Pattern, _abc.Awaitable[_pattern_pb2.Pattern]]:
+        """Returns one of those."""
+
+    @_abc_1.abstractmethod
+    def LoadPatterns(
+        self,
+        request: _pattern_pb2.LoadPatternsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pattern_pb2.LoadPatternsResponse, _abc.Awaitable[_pattern_pb2.LoadPatternsResponse]]:
+        """Copies a folder's valid patterns into the project, and returns once they are live."""
+
+    @_abc_1.abstractmethod
+    def CreatePattern(
+        self,
+        request: _pattern_pb2.CreatePatternRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pattern_pb2.CreatePatternResponse, _abc.Awaitable[_pattern_pb2.CreatePatternResponse]]:
+        """Writes a new pattern's file if it is valid, and returns once it is live."""
+
+    @_abc_1.abstractmethod
+    def StreamPatternUpdates(
+        self,
+        request: _pattern_pb2.StreamPatternUpdatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_pattern_pb2.PatternUpdateEvent], _abc.AsyncIterator[_pattern_pb2.PatternUpdateEvent]]:
+        """Streams changes to pattern files from now on, each once it is live."""
 
     @_abc_1.abstractmethod
     def GetHealth(

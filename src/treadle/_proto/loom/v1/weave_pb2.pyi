@@ -139,6 +139,7 @@ class WeaveRequest(_message.Message):
     timeout_seconds: _builtins.int
     """How long the turn may take. Cannot exceed a limit set in the agent's file."""
     force_pattern: _builtins.str
+    """A pattern of the agent, which the model is shown in place of any that would be chosen."""
     enable_trace: _builtins.bool
     """Not needed: every turn has a trace."""
     agent_id: _builtins.str
@@ -147,7 +148,7 @@ class WeaveRequest(_message.Message):
     """Hides earlier messages from the model. They stay in the history."""
     @_builtins.property
     def backend_config(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Has no effect, like force_pattern. Trailing metadata `warning` says so."""
+        """Has no effect. Trailing metadata `warning` says so."""
 
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:

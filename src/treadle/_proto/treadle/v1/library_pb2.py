@@ -22,15 +22,32 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/library.proto\x12\ntreadle.v12\x10\n\x0eLibraryServiceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/library.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\")\n\x11ListSkillsRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\"[\n\x12ListSkillsResponse\x12)\n\x06skills\x18\x01 \x03(\x0b\x32\x11.treadle.v1.SkillR\x06skills\x12\x1a\n\x08problems\x18\x02 \x03(\tR\x08problems\"\x88\x03\n\x05Skill\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\x18\n\x07version\x18\x03 \x01(\tR\x07version\x12\x12\n\x04\x66ile\x18\x04 \x01(\tR\x04\x66ile\x12\x18\n\x07trigger\x18\x05 \x01(\tR\x07trigger\x12\x1d\n\nrisk_level\x18\x06 \x01(\tR\triskLevel\x12\x35\n\x06labels\x18\x07 \x03(\x0b\x32\x1d.treadle.v1.Skill.LabelsEntryR\x06labels\x12\x35\n\x06\x61gents\x18\x08 \x03(\x0b\x32\x1d.treadle.v1.Skill.AgentsEntryR\x06\x61gents\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x39\n\x0b\x41gentsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x32}\n\x0eLibraryService\x12k\n\nListSkills\x12\x1d.treadle.v1.ListSkillsRequest\x1a\x1e.treadle.v1.ListSkillsResponse\"\x1e\x9a\xa9\x1d\x1a\x08\x03\x12\x16GET /treadle/v1/skillsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.library_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LIBRARYSERVICE']._serialized_start=40
-  _globals['_LIBRARYSERVICE']._serialized_end=56
+  _globals['_SKILL_LABELSENTRY']._loaded_options = None
+  _globals['_SKILL_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_SKILL_AGENTSENTRY']._loaded_options = None
+  _globals['_SKILL_AGENTSENTRY']._serialized_options = b'8\001'
+  _globals['_LIBRARYSERVICE'].methods_by_name['ListSkills']._loaded_options = None
+  _globals['_LIBRARYSERVICE'].methods_by_name['ListSkills']._serialized_options = b'\232\251\035\032\010\003\022\026GET /treadle/v1/skills'
+  _globals['_LISTSKILLSREQUEST']._serialized_start=66
+  _globals['_LISTSKILLSREQUEST']._serialized_end=107
+  _globals['_LISTSKILLSRESPONSE']._serialized_start=109
+  _globals['_LISTSKILLSRESPONSE']._serialized_end=200
+  _globals['_SKILL']._serialized_start=203
+  _globals['_SKILL']._serialized_end=595
+  _globals['_SKILL_LABELSENTRY']._serialized_start=479
+  _globals['_SKILL_LABELSENTRY']._serialized_end=536
+  _globals['_SKILL_AGENTSENTRY']._serialized_start=538
+  _globals['_SKILL_AGENTSENTRY']._serialized_end=595
+  _globals['_LIBRARYSERVICE']._serialized_start=597
+  _globals['_LIBRARYSERVICE']._serialized_end=722
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.treadle.v1 import library_pb2 as treadle_dot_v1_dot_library__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class LibraryServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """The skills that the server has read.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,32 @@ class LibraryServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListSkills = channel.unary_unary(
+                '/treadle.v1.LibraryService/ListSkills',
+                request_serializer=treadle_dot_v1_dot_library__pb2.ListSkillsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_library__pb2.ListSkillsResponse.FromString,
+                _registered_method=True)
 
 
 class LibraryServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """The skills that the server has read.
+    """
+
+    def ListSkills(self, request, context):
+        """Lists those of skills/, and of the agents' own folders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_LibraryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListSkills': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSkills,
+                    request_deserializer=treadle_dot_v1_dot_library__pb2.ListSkillsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_library__pb2.ListSkillsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'treadle.v1.LibraryService', rpc_method_handlers)
@@ -50,4 +70,32 @@ def add_LibraryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LibraryService:
-    """Missing associated documentation comment in .proto file."""
+    """The skills that the server has read.
+    """
+
+    @staticmethod
+    def ListSkills(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.LibraryService/ListSkills',
+            treadle_dot_v1_dot_library__pb2.ListSkillsRequest.SerializeToString,
+            treadle_dot_v1_dot_library__pb2.ListSkillsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.treadle.v1 import library_pb2 as _library_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,32 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LibraryServiceStub:
+    """The skills that the server has read."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LibraryServiceAsyncStub: ...
+    ListSkills: _grpc.UnaryUnaryMultiCallable[_library_pb2.ListSkillsRequest, _library_pb2.ListSkillsResponse]
+    """Lists those of skills/, and of the agents' own folders."""
 
 @_typing.type_check_only
 class LibraryServiceAsyncStub(LibraryServiceStub):
+    """The skills that the server has read."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListSkills: _aio.UnaryUnaryMultiCallable[_library_pb2.ListSkillsRequest, _library_pb2.ListSkillsResponse]  # type: ignore[assignment]
+    """Lists those of skills/, and of the agents' own folders."""
 
 class LibraryServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """The skills that the server has read."""
+
+    @_abc_1.abstractmethod
+    def ListSkills(
+        self,
+        request: _library_pb2.ListSkillsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_library_pb2.ListSkillsResponse, _abc.Awaitable[_library_pb2.ListSkillsResponse]]:
+        """Lists those of skills/, and of the agents' own folders."""
 
 def add_LibraryServiceServicer_to_server(servicer: LibraryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
