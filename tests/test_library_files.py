@@ -271,6 +271,7 @@ async def test_every_sample_of_looms_loads_and_reaches_the_model(serve, model, t
         for pattern in keys["spec"]["entries"] if "spec" in keys else [keys]:
             name, start = pattern["name"], pattern["description"].strip()[:60]
             chosen = await told(f"Please do this: {name.replace('_', ' ')}")
+            name = f"{keys['metadata']['name']}/{name}" if "spec" in keys else name
             loaded = await told("Hi", call("load_pattern", {"reference": name}))
             assert start in (await told("Hi", force_pattern=name)).texts[-1]
             assert start in loaded.texts[-1] and patterns_in(everything(chosen))

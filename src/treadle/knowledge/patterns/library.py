@@ -22,13 +22,14 @@ def library_of(blueprint: Blueprint) -> Library[Pattern]:
 
 
 def index_of(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
-    """By a pattern's name, else its `name` key. The name of a library stands for its entries."""
+    """By a pattern's name, else its `name` key or LIBRARY/NAME. A library stands for all of it."""
     own, written, libraries = {}, dict[str, list[Pattern]](), dict[str, list[Pattern]]()
     for pattern in patterns:
         own[pattern.name] = [pattern]
         written.setdefault(pattern.text("name") or pattern.name, [pattern])
         if pattern.library:
             libraries.setdefault(pattern.library, []).append(pattern)
+            written.setdefault(f"{pattern.library}/{pattern.text('name')}", [pattern])
     return libraries | written | own
 
 
