@@ -9,7 +9,7 @@ from typing import Any
 from treadle._proto.treadle.v1.sessions_pb2 import ExportSessionRequest
 from treadle.client import Client
 
-SUFFIXES = {".jsonl": "jsonl", ".json": "json", ".md": "markdown"}
+SUFFIXES = {".jsonl": "jsonl", ".json": "json", ".md": "markdown", ".ipynb": "ipynb"}
 FORMATS = tuple(SUFFIXES.values())
 
 
@@ -21,13 +21,13 @@ async def exported(client: Client, session_id: str, form: str) -> AsyncIterator[
         "markdown": (f"# Session {session_id}\n".encode(), b"", b""),
     }[form]
     is_first = True
-    async for line in _lines(client, session_id):
+    async for line in journal_lines(client, session_id):
         yield (opening if is_first else separator) + _entry(line, form)
         is_first = False
     yield (opening if is_first else b"") + closing
 
 
-async def _lines(client: Client, session_id: str) -> AsyncIterator[bytes]:
+async def journal_lines(client: Client, session_id: str) -> AsyncIterator[bytes]:
     unfinished = bytearray()
     async for piece in client.sessions.ExportSession(ExportSessionRequest(session_id=session_id)):
         *ends, rest = piece.data.split(b"\n")
@@ -50,14 +50,16 @@ def _blocks(entry: dict[str, Any]) -> list[str]:
             return [f"## User, {when}", entry["question"]["text"]]
         case "reply":
             calls = (
-                f"Calls `{call['name']}`:\n\n{_fenced(call['arguments'], 'json')}"
+                f"Calls `{call['name']}`:\n\n{fenced(call['arguments'], 'json')}"
                 for call in entry.get("calls", ())
             )
             return [f"## Assistant, {when}", entry.get("text", ""), *calls]
         case "tool_result":
-            return [f"### Result of `{entry['name']}`: {entry['outcome']}", _fenced(entry["text"])]
+            return [f"### Result of `{entry['name']}`: {entry['outcome']}", fenced(entry["text"])]
         case "notice":
             return [f"## Server, {when}", entry["text"]]
+        case "briefed" | "checked":
+            return [remark_on(entry)]
         case "reset":
             return ["*From here on, the model does not see the messages above.*"]
         case "ended" if entry["outcome"] != "completed":
@@ -65,6 +67,18 @@ def _blocks(entry: dict[str, Any]) -> list[str]:
     return []
 
 
-def _fenced(text: str, language: str = "") -> str:
+def remark_on(entry: dict[str, Any]) -> str:
+    """For an entry of the kind briefed or checked. It may be empty."""
+    import msgspec  # which other commands do without
+
+    from treadle.core.entries import Briefed, Checked
+
+    body: Briefed | Checked = msgspec.convert(entry, Briefed | Checked)
+    if isinstance(body, Briefed):
+        return body.note and f"*{body.note}.*"
+    return str(body.checks) and f"### Checks\n\n{fenced(str(body.checks))}"
+
+
+def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

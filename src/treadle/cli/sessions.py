@@ -10,6 +10,7 @@ from treadle._proto.loom.v1 import session_pb2 as pb
 from treadle.cli.journal_formats import FORMATS, SUFFIXES, exported
 from treadle.cli.json_output import say_json
 from treadle.cli.memory import compact, context, fork, pin, search
+from treadle.cli.notebook import notebook
 from treadle.cli.options import (
     TEXT,
     ListingGroup,
@@ -83,7 +84,8 @@ async def show(client: Client, as_json: bool, session_id: str) -> None:
     "--format",
     "form",
     type=click.Choice(FORMATS),
-    help="jsonl and json hold every journal entry.  [default: by the file's ending, or jsonl]",
+    help="jsonl and json hold every journal entry. ipynb is a notebook that runs the session's "
+    "code again.  [default: by the file's ending, or jsonl]",
 )
 @with_client
 async def export(
@@ -91,7 +93,7 @@ async def export(
 ) -> None:
     """Export a whole session, with nothing shortened."""
     form = form or ("json" if as_json else SUFFIXES.get(output.suffix, "jsonl"))
-    pieces = exported(client, session_id, form)
+    pieces = notebook(client, session_id) if form == "ipynb" else exported(client, session_id, form)
     if output == Path("-"):
         async for piece in pieces:
             say_bytes(piece)

@@ -1,6 +1,7 @@
 """treadle turns."""
 
 from contextlib import aclosing, closing
+from textwrap import indent
 
 import click
 
@@ -9,7 +10,7 @@ from treadle.cli.approvals import decide
 from treadle.cli.chat.turn_view import TurnView
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, ListingGroup, json_option, limit_option, server_option
-from treadle.cli.output import CommandError, local_time, note, say, say_table
+from treadle.cli.output import CommandError, local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client, Turn
 from treadle.client.values import Decision
@@ -22,7 +23,7 @@ _id_argument = click.argument("turn_id", type=TEXT, metavar="ID")
 @server_option
 @json_option
 def turns() -> None:
-    """List, watch, cancel and resolve turns."""
+    """List, show, watch, cancel and resolve turns."""
 
 
 @turns.command("list")
@@ -44,6 +45,32 @@ async def list_turns(
         say_table(("ID", "USER", "AGENT", "STATE", "UPDATED", "MESSAGE"), map(_row, listed))
     else:
         note("No turn is open." if only_open else "There are no turns. `treadle chat` takes one.")
+
+
+@turns.command()
+@_id_argument
+@with_client
+async def show(client: Client, as_json: bool, turn_id: str) -> None:
+    """Show a turn as it is now, with its answer and what the checks of that found."""
+    turn = await client.get_turn(turn_id)
+    if as_json:
+        say_json(turn)
+        return
+    say_fields(
+        {
+            "Turn": turn.id,
+            "Agent": turn.agent,
+            "State": turn.state,
+            "Updated": local_time(turn.updated_at),
+            "Cost": f"${turn.cost_usd:.4f}" if turn.cost_usd else "",
+            "Error": turn.error or "",
+        }
+    )
+    parts = {"Question": turn.question, "Answer": turn.text, "Checks": str(turn.checks or "")}
+    for heading, text in parts.items():
+        if text:
+            say(f"\n{heading}", bold=True)
+            say(indent(text.rstrip(), "  "))
 
 
 @turns.command()

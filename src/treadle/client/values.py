@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
+from treadle.core.checks import Checks
+
 TurnState = Literal[
     "queued",
     "running",
@@ -97,3 +99,4 @@ class Turn:
     output_tokens: int
     cost_usd: float | None  # None if the price of any of its calls is unknown
     crashes: int
+    checks: Checks | None  # once it has completed, if its agent has any; not in a list of turns

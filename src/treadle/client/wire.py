@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from treadle import events
 from treadle._proto.treadle.v1 import approvals_pb2, turns_pb2
 from treadle.client.values import Approval, CallError, Turn
+from treadle.core.checks import CheckedClaim, Checks, Judgement, PlanReport, PlanStep
 
 T = TypeVar("T")
 
@@ -24,6 +25,20 @@ def turn_of(message: turns_pb2.Turn) -> Turn:
         if has_error
         else None,
         approvals=tuple(map(approval_of, message.approvals)),
+        checks=_checks_of(message.checks) if message.HasField("checks") else None,
+    )
+
+
+def _checks_of(message: turns_pb2.Checks) -> Checks:
+    plan = message.plan
+    steps = tuple(_filled(PlanStep, step, tools=tuple(step.tools)) for step in plan.steps)
+    return Checks(
+        ran=tuple(message.ran),
+        claims=tuple(_filled(CheckedClaim, claim) for claim in message.claims),
+        unknown_ids=tuple(message.unknown_ids),
+        plan=PlanReport(plan.title, steps, tuple(plan.unplanned_tools)) if steps else None,
+        judge=_filled(Judgement, message.judge) if message.HasField("judge") else None,
+        gaps=tuple(message.gaps),
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from treadle.core.checks import Checks, Claim
 from treadle.core.errors import Code
 from treadle.core.model import Image, Stop, ToolCall, Usage
 
@@ -133,6 +134,7 @@ class Notice(_Body, frozen=True, tag="notice"):
         "withdrawn",
         "undone",
         "format",
+        "unknown_ids",
     ]
     text: str
     tool: str = ""  # that it is about
@@ -160,6 +162,33 @@ class Briefed(_Body, frozen=True, tag="briefed"):
 
     def names(self, about: Topic) -> list[str]:
         return [each.name for each in self.briefings if each.about == about and each.name]
+
+    @property
+    def note(self) -> str:
+        """For watchers: what it is about, and none of its text."""
+        topics = [each.about for each in self.briefings]
+        memories = sum(len(each.ids) or 1 for each in self.briefings if each.about == "memory")
+        parts = [f"Skill {name} is active" for name in self.names("skill")]
+        parts += [f"Skill {name} is no longer active" for name in self.dropped]
+        parts += ["Notes on skills"] * ("skill" in topics and not parts)
+        parts += [f"Pattern {name}" for name in self.names("pattern")]
+        parts += ["Notes on patterns"] * ("pattern" in topics and not self.names("pattern"))
+        parts += ["The user's profile"] * ("profile" in topics)
+        parts += [f"{memories} {'memory' if memories == 1 else 'memories'}"] * bool(memories)
+        parts += ["The task board"] * ("tasks" in topics)
+        return "; ".join(parts)
+
+
+class Answered(_Body, frozen=True, tag="answered"):
+    """The reply before this is the answer. The turn completes once that has been checked."""
+
+    claims: tuple[Claim, ...] = ()
+
+
+class Checked(_Body, frozen=True, tag="checked"):
+    """What the checks of the answer found. The model never sees it."""
+
+    checks: Checks
 
 
 class Evicted(_Body, frozen=True, tag="evicted"):
@@ -277,6 +306,8 @@ Body: TypeAlias = (
     | ToolResult
     | Notice
     | Briefed
+    | Answered
+    | Checked
     | Ended
     | Evicted
     | Folded

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from treadle.core.checks import Checks
 from treadle.core.entries import (
+    Answered,
     Briefed,
+    Checked,
     Ended,
     Entry,
     Failing,
@@ -42,6 +45,8 @@ class Progress:
     cost: float = 0.0
     unpriced: set[str] = field(default_factory=set)  # models whose cost is not in that
     answer: str = ""
+    answered: Answered | None = None  # while the answer waits for its checks
+    checks: Checks | None = None
     failing: Ended | None = None
     ended: Ended | None = None
     began_at: float = 0.0
@@ -72,9 +77,14 @@ class Progress:
                 self.side_calls += 1
             case Notice():
                 self.notices.append(body)
+                self.answered = None
                 self.answer = body.text if body.purpose == "no_answer" else self.answer
             case Briefed():
                 self.briefed.append(body)
+            case Answered():
+                self.answered = body
+            case Checked():
+                self.answered, self.checks = None, body.checks
             case Failing():
                 self.failing = body.ending
             case Resumed():

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from treadle.core.entries import Briefed, ModelRole
+from treadle.core.checks import Checks, Claim
+from treadle.core.entries import Briefed, ModelRole, Notice, Reply
 from treadle.core.tool import Tool
 from treadle.knowledge.scene import Scene, Visit
 from treadle.knowledge.search import Search
@@ -21,6 +22,7 @@ class Faculty:
     rom: str = ""  # follows the agent's prompt, so nothing in it may vary
     tools: Sequence[Tool] = ()
     works_after_turns = False
+    reviews_answers = False  # at most one of an agent's does
 
     async def brief(self, scene: Scene, room: int) -> Briefed | None:
         """What the model reads after the question, in at most `room` tokens.
@@ -28,6 +30,18 @@ class Faculty:
         After a crash it may be asked again for the same turn.
         """
         return None
+
+    def answer_in(self, reply: Reply) -> tuple[str, tuple[Claim, ...]] | None:
+        """The text and the claims, if the reply's calls are only a way to give the answer."""
+        return None
+
+    async def review(self, scene: Scene) -> AsyncIterator[Checks | Notice]:
+        """Of an answer that is stored: one Notice, to have it given again, or what was found.
+
+        The last findings count, also if the turn is stopped. After a crash it is asked again.
+        """
+        return
+        yield
 
     async def after_turn(self, scene: Scene) -> None:
         """In the background, however the turn ended. A stop or a deletion cancels it."""

@@ -11,7 +11,7 @@ _FAILURES_TO_WITHDRAW = 5
 _NEAR_PERCENT = 80
 _LEAST_LIMIT = 5  # below it, a reminder would come with the wrap-up
 _DEMANDS = 2
-CORRECTIONS = ("nudge", "required", "escalation", "withdrawn", "format")
+CORRECTIONS = ("nudge", "required", "escalation", "withdrawn", "format", "unknown_ids")
 
 
 def corrections(progress: Progress, config: ConfigSpec, model_calls: int) -> list[Notice]:

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from treadle.context.frame import Frame
 from treadle.context.stubs import refused_stub
-from treadle.core.entries import Decided, Evicted, Reply
+from treadle.core.checks import FINAL_ANSWER
+from treadle.core.entries import Answered, Decided, Evicted, Reply
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
 from treadle.core.model import ToolCall
@@ -20,6 +21,7 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import Answer
 from treadle.runtime.payer import in_session
 from treadle.runtime.person import Person
+from treadle.runtime.reviewing import review, reviewer_of
 from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session
 from treadle.runtime.steps import after_reply
@@ -38,6 +40,15 @@ class Replier:
     services: Services
 
     async def reply(self, with_tools: bool) -> None:
+        """An answer that is stored, if only just before a cancel or a crash, is not asked for."""
+        try:
+            if not self.turn.progress.answered:
+                await self._ask(with_tools)
+        finally:
+            if self.turn.progress.answered:
+                await review(self.services, self.session, self.turn, self.agent)
+
+    async def _ask(self, with_tools: bool) -> None:
         session, turn, agent, memory = self.session, self.turn, self.agent, self.services.memory
         with_tools = with_tools and agent not in self.services.without_tools
         try:
@@ -81,8 +92,16 @@ class Replier:
                 await (uninterrupted(storing) if frame.settings.output_schema else storing)
 
     async def _store(self, reply: Reply, hidden: Mapping[int, str]) -> None:
-        """In one commit with the turn's end, if it asks for no tool."""
+        """In one commit with the turn's end, if it asks for no tool and is not to be checked."""
         progress, schema, flaw = self.turn.progress, self.agent.model.settings.output_schema, ""
+        reviewer, owed = reviewer_of(self.agent), self.agent.owed_call(progress)
+        to_check = Answered() if reviewer else None
+        if reviewer and (given := reviewer.answer_in(reply)):
+            # What the vendor wants back belongs to the call, which is no longer there.
+            reply = replace(reply, text=given[0], calls=(), opaque=None)
+            to_check, owed = Answered(given[1]), "" if owed == FINAL_ANSWER else owed
+        elif progress.wrapping_up:
+            reply = replace(reply, calls=())
         if schema and not reply.calls:
             fenced = _FENCED.fullmatch(reply.text.strip())
             reply = replace(reply, text=fenced[1].strip()) if fenced else reply
@@ -90,7 +109,7 @@ class Replier:
         stored: list[Draft] = (
             [Evicted(dict(hidden)), lambda seq: replace(reply, seen=seq - 1)] if hidden else [reply]
         )
-        following = after_reply(progress, reply, self.agent.owed_call(progress), flaw)
+        following = after_reply(progress, reply, owed, flaw, to_check)
 
         def entries() -> list[Draft]:
             # After a restart, a model may answer what a person had been asked in its place.
@@ -107,9 +126,7 @@ class Replier:
             frame=frame.digest,
             seen=seen,
             text=finished.text,
-            calls=()
-            if self.turn.progress.wrapping_up
-            else _with_distinct_ids(finished.calls, seen),
+            calls=_with_distinct_ids(finished.calls, seen),
             stop=finished.stop,
             reasoning=finished.reasoning,
             opaque=finished.opaque,

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from treadle.core.checks import STOPPED, Checks
 from treadle.core.entries import (
+    Answered,
     Body,
+    Checked,
     Compensation,
     Decided,
     Ended,
@@ -39,6 +42,8 @@ def next_step(progress: Progress, config: ConfigSpec) -> CallModel | RunTools | 
     """Ended says how the turn has ended, or has to."""
     if ending := progress.ended or progress.failing:
         return ending
+    if progress.answered:  # the Replier then goes on with its checks, and asks for no reply
+        return CallModel(with_tools=False)
     if calls := progress.tools.open_calls:
         refusals = _refusals(progress, config)
         return Record(refusals) if refusals else RunTools(calls)
@@ -58,7 +63,13 @@ def next_step(progress: Progress, config: ConfigSpec) -> CallModel | RunTools | 
     return Record(notices) if notices else CallModel(with_tools=True)
 
 
-def after_reply(progress: Progress, reply: Reply, owed_call: str, flaw: str = "") -> list[Body]:
+def after_reply(
+    progress: Progress,
+    reply: Reply,
+    owed_call: str,
+    flaw: str = "",
+    to_check: Answered | None = None,
+) -> list[Body]:
     """What goes into one commit with a reply. `flaw` is how it breaks llm.output_schema."""
     if reply.calls:
         return []
@@ -71,7 +82,12 @@ def after_reply(progress: Progress, reply: Reply, owed_call: str, flaw: str = ""
         return [Failing(response) if isinstance(response, Ended) else response]
     if not reply.text.strip() and reply.stop == "end" and not progress.noticed("nudge"):
         return [Notice("nudge", "Your reply was empty. Please answer now.")]
-    return [Ended("completed")]
+    return [to_check or Ended("completed")]
+
+
+def after_review(progress: Progress, checks: Checks) -> list[Body]:
+    """Nothing, if the answer was sent back."""
+    return [Checked(checks), Ended("completed")] if progress.answered else []
 
 
 def allowed(config: ConfigSpec, key: str, requested: int | None) -> int:
@@ -86,6 +102,8 @@ def closing(progress: Progress, ending: Ended) -> list[Body]:
     """The entries that end a turn early."""
     if progress.ended:
         return []
+    if progress.answered and not progress.failing:
+        return after_review(progress, STOPPED)
     ledger, bodies = progress.tools, loose_ends(progress, ending)
     undone = []
     for step in reversed(ledger.steps):

@@ -197,6 +197,16 @@ def _event_of(body: journal.Body) -> tuple[str, Attributes] | None:
         case journal.Notice():
             tool: Attributes = {"tool": body.tool[:_NAME_CHARACTERS]} if body.tool else {}
             return "notice", {"purpose": body.purpose, **tool}
+        case journal.Briefed():
+            named = {
+                "topics": tuple(dict.fromkeys(each.about for each in body.briefings)),
+                "skills": tuple(body.names("skill")),
+                "patterns": tuple(body.names("pattern")),
+                "dropped_skills": body.dropped,
+            }
+            return "briefing", {key: ",".join(each) for key, each in named.items() if each}
+        case journal.Checked():
+            return "checks", {"ran": ",".join(body.checks.ran), **body.checks.figures()}
         case journal.Resumed():
             return "resume", {"after_crash": body.after_crash}
         case journal.Suspended():

@@ -10,10 +10,14 @@ from typing import Any
 from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.rpcs.approvals import options_for
 from treadle.api.rpcs.calls import REPLY_BYTES, fitted
+from treadle.api.rpcs.checks import checks_metadata
 from treadle.api.rpcs.turn_events import note_of
 from treadle.core.entries import (
+    Answered,
     Asked,
     Body,
+    Briefed,
+    Checked,
     Entry,
     Judged,
     Notice,
@@ -34,6 +38,7 @@ from treadle.runtime.turn import Calling, Draft, Event, Heartbeat, Turn
 
 _MODEL, _TOOL = pb.EXECUTION_STAGE_LLM_GENERATION, pb.EXECUTION_STAGE_TOOL_EXECUTION
 _GUARDRAIL, _CORRECTION = pb.EXECUTION_STAGE_GUARDRAIL_CHECK, pb.EXECUTION_STAGE_SELF_CORRECTION
+_SELECTION = pb.EXECUTION_STAGE_PATTERN_SELECTION
 _STAGES_OF_TOOLS = {
     "list_tables": (pb.EXECUTION_STAGE_SCHEMA_DISCOVERY, "Listing the tables"),
     "describe_table": (pb.EXECUTION_STAGE_SCHEMA_DISCOVERY, "Reading a table's schema"),
@@ -81,7 +86,9 @@ def corrections(progress: Progress) -> list[pb.SelfCorrectionAttempt]:
         pb.SelfCorrectionAttempt(
             original_error=notice.text,
             strategy=notice.purpose,
-            success=notice.tool not in progress.tools.streaks,
+            success=not (progress.checks and progress.checks.unknown_ids)
+            if notice.purpose == "unknown_ids"
+            else notice.tool not in progress.tools.streaks,
         )
         for notice in progress.notices
         if notice.purpose in CORRECTIONS
@@ -137,19 +144,29 @@ class Narrator:
                 yield _progress(_MODEL, 90, "A limit was reached; asking for a final answer")
             case Notice(purpose="no_answer") | Started():
                 pass
+            case Briefed(note=note) if note:
+                is_choice = body.names("pattern") or body.names("skill") or body.dropped
+                yield _progress(_SELECTION if is_choice else _MODEL, 10, shorten(note, 1000))
+            case Answered():
+                yield _progress(_GUARDRAIL, 95, "Checking the answer")
+            case Checked(checks):
+                yield _progress(_GUARDRAIL, 95, str(checks) or "The checks found nothing")
             case _ if text := note_of(body)[1]:
                 stage_of = {Queued: _MODEL, Resumed: _MODEL, Judged: _GUARDRAIL}
                 percent = 0 if isinstance(body, Queued) else 50
                 yield _progress(stage_of.get(type(body), _CORRECTION), percent, shorten(text, 1000))
 
     def completed(self) -> pb.WeaveProgress:
-        answer = fitted(self._turn.progress.answer, REPLY_BYTES // 2)
+        found = checks_metadata(self._turn.progress)
+        answer = fitted(self._turn.progress.answer, REPLY_BYTES // (3 if found else 2))
         return _progress(
             pb.EXECUTION_STAGE_COMPLETED,
             100,
             "Query completed successfully",  # Loom's CLI compares these words
             partial_content=answer,
-            partial_result=pb.ExecutionResult(type="text", data_json=answer),
+            partial_result=pb.ExecutionResult(
+                type="text", data_json=answer, backend_metadata=found
+            ),
             cost=turn_cost(self._turn.progress),
             context_state=context_state(self._turn),
         )

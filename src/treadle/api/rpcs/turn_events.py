@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from treadle._proto.treadle.v1 import approvals_pb2
@@ -14,6 +14,8 @@ from treadle.core.advice import advice_for
 from treadle.core.entries import (
     Asked,
     Body,
+    Briefed,
+    Checked,
     Compensation,
     Decided,
     Entry,
@@ -144,6 +146,10 @@ def note_of(body: Body) -> tuple[str, str]:
             return "judged", f"{body.tool}: {body.verdict}, by {rule}"
         case Notice():
             return body.purpose, body.text
+        case Briefed(note=note) if note:
+            return "briefed", note
+        case Checked(checks) if report := str(checks):
+            return "checked", report
         case Failing():
             return "failing", body.ending.error
         case Compensation():
@@ -179,6 +185,7 @@ def turn_message(turn: Turn, agent: str, text_bytes: int | None = None) -> pb.Tu
         cost_usd=None if progress.unpriced else progress.cost,
         crashes=progress.crashes,
         is_incomplete=bool(progress.last_reply and progress.last_reply.stop != "end"),
+        checks=pb.Checks(**asdict(progress.checks)) if progress.checks and not text_bytes else None,
     )
 
 

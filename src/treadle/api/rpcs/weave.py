@@ -10,6 +10,7 @@ from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.approvals import turn_id
 from treadle.api.rpcs.calls import Call, fitted
+from treadle.api.rpcs.checks import checks_metadata, guardrails_checked
 from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
 from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.core.entries import Question
@@ -31,9 +32,10 @@ class WeaveRpcs:
         with owned_by_call(turn):
             await turn.wait()
         _raise_for_outcome(turn, call)
-        progress = turn.progress
+        progress, found = turn.progress, checks_metadata(turn.progress)
         return pb.WeaveResponse(
             text=fitted(progress.answer),
+            result=pb.ExecutionResult(backend_metadata=found) if found else None,
             session_id=turn.session.id,
             trace_id=await self._engine.runtime.trace_id(turn),
             agent_id=turn.agent_id,
@@ -45,7 +47,7 @@ class WeaveRpcs:
                 tool_executions=progress.tools.executions,
                 correction_attempts=len(made),
                 total_duration_ms=int((progress.updated_at - progress.began_at) * 1000),
-                guardrails_checked=sorted(progress.tools.rules),
+                guardrails_checked=guardrails_checked(progress),
             ),
         )
 

@@ -5,10 +5,11 @@ from treadle.cli.approvals import commands_for, wording
 from treadle.cli.chat.status_line import StatusLine
 from treadle.cli.output import note, say
 from treadle.client import Approval, Turn
+from treadle.core.checks import PRESENT_PLAN, Checks
 from treadle.core.text import shorten
 
 _TOOL_TEXT_LENGTH = 160
-_UNTOLD = ("started", "judged", "no_answer")
+_UNTOLD = ("started", "judged", "no_answer", "checked")  # the last is shown below the answer
 
 
 def is_told(event: events.Event) -> bool:
@@ -16,6 +17,11 @@ def is_told(event: events.Event) -> bool:
     if isinstance(event, events.Note):
         return event.kind not in _UNTOLD
     return isinstance(event, events.ToolStarted | events.ToolEnded | events.Decided)
+
+
+def show_checks(checks: Checks | None) -> None:
+    if checks and (report := str(checks)):
+        note(report, **({"fg": "yellow"} if checks.has_concerns else {}))
 
 
 class TurnView:
@@ -43,6 +49,10 @@ class TurnView:
             case events.Replied():
                 self._end_line()
                 self._has_shown, self._draft = bool(self._draft.strip()), ""
+            case events.ToolStarted(tool) if tool == PRESENT_PLAN:
+                pass
+            case events.ToolEnded(tool, "ok", plan) if tool == PRESENT_PLAN:
+                self._tell(plan, "Working")
             case events.ToolStarted(tool, arguments):
                 self._tell(f"→ {tool} {shorten(arguments, _TOOL_TEXT_LENGTH)}", "Running tools")
             case events.ToolEnded(tool, outcome, text):
@@ -56,6 +66,8 @@ class TurnView:
                 self._tell(f"{approval.id}: {approval.verdict}{by}.", "Working")
             case events.Note("started"):
                 self._status.spin("Thinking")
+            case events.Note("briefed" | "unknown_ids", text):
+                self._tell(text, "Thinking")
             case events.Note(kind, text) if kind not in _UNTOLD:
                 self._end_line()
                 self._status.report(text, spins=not self._open_questions)
@@ -79,6 +91,7 @@ class TurnView:
             say(turn.text, end="" if turn.text.endswith("\n") else "\n")
         if turn.is_incomplete and not turn.error:
             note("The answer was cut short.", fg="yellow")
+        show_checks(turn.checks)
 
     def _tell(self, line: str, then: str) -> None:
         self.close()

@@ -105,6 +105,7 @@ class Turn(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     CRASHES_FIELD_NUMBER: _builtins.int
     IS_INCOMPLETE_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The session's id, a slash, and the turn's number in it."""
     user: _builtins.str
@@ -139,6 +140,10 @@ class Turn(_message.Message):
     def approvals(self) -> _containers.RepeatedCompositeFieldContainer[_approvals_pb2.Approval]:
         """The open ones."""
 
+    @_builtins.property
+    def checks(self) -> Global___Checks:
+        """Once it has completed, if its agent has `checks`. ListTurns leaves them out."""
+
     def __init__(
         self,
         *,
@@ -162,16 +167,186 @@ class Turn(_message.Message):
         cost_usd: _builtins.float | None = ...,
         crashes: _builtins.int = ...,
         is_incomplete: _builtins.bool = ...,
+        checks: Global___Checks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd", "error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "checks", b"checks", "cost_usd", b"cost_usd", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "answer", b"answer", "approvals", b"approvals", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "answer", b"answer", "approvals", b"approvals", "checks", b"checks", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
 
 Global___Turn: _TypeAlias = Turn  # noqa: Y015
+
+@_typing.final
+class Checks(_message.Message):
+    """What the checks of an answer found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAN_FIELD_NUMBER: _builtins.int
+    CLAIMS_FIELD_NUMBER: _builtins.int
+    UNKNOWN_IDS_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ran(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of `claims`, `ids`, `plan` and `judge`."""
+
+    @_builtins.property
+    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckedClaim]: ...
+    @_builtins.property
+    def unknown_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Cited by the answer, though no tool returned them."""
+
+    @_builtins.property
+    def plan(self) -> Global___PlanReport:
+        """If the model showed a plan."""
+
+    @_builtins.property
+    def judge(self) -> Global___Judgement: ...
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not be checked, and why."""
+
+    def __init__(
+        self,
+        *,
+        ran: _abc.Iterable[_builtins.str] | None = ...,
+        claims: _abc.Iterable[Global___CheckedClaim] | None = ...,
+        unknown_ids: _abc.Iterable[_builtins.str] | None = ...,
+        plan: Global___PlanReport | None = ...,
+        judge: Global___Judgement | None = ...,
+        gaps: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge", "plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "gaps", b"gaps", "judge", b"judge", "plan", b"plan", "ran", b"ran", "unknown_ids", b"unknown_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Checks: _TypeAlias = Checks  # noqa: Y015
+
+@_typing.final
+class CheckedClaim(_message.Message):
+    """A number that the answer states."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    value: _builtins.str
+    """As the model wrote it."""
+    units: _builtins.str
+    source: _builtins.str
+    status: _builtins.str
+    """matched, contradicted or unsourced."""
+    message: _builtins.int
+    """The number of the tool result that `detail` is about, or 0."""
+    detail: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.str = ...,
+        units: _builtins.str = ...,
+        source: _builtins.str = ...,
+        status: _builtins.str = ...,
+        message: _builtins.int = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "message", b"message", "name", b"name", "source", b"source", "status", b"status", "units", b"units", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckedClaim: _TypeAlias = CheckedClaim  # noqa: Y015
+
+@_typing.final
+class PlanReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TITLE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    UNPLANNED_TOOLS_FIELD_NUMBER: _builtins.int
+    title: _builtins.str
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
+    @_builtins.property
+    def unplanned_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        title: _builtins.str = ...,
+        steps: _abc.Iterable[Global___PlanStep] | None = ...,
+        unplanned_tools: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps", "title", b"title", "unplanned_tools", b"unplanned_tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanReport: _TypeAlias = PlanReport  # noqa: Y015
+
+@_typing.final
+class PlanStep(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    description: _builtins.str
+    status: _builtins.str
+    """done, out_of_order, failed, skipped, or unchecked if it names no tool."""
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        description: _builtins.str = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
+        status: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "status", b"status", "tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanStep: _TypeAlias = PlanStep  # noqa: Y015
+
+@_typing.final
+class Judgement(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    verdict: _builtins.str
+    """pass, concern or abstain."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        verdict: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Judgement: _TypeAlias = Judgement  # noqa: Y015
 
 @_typing.final
 class TurnError(_message.Message):
@@ -480,8 +655,8 @@ class TurnNote(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """Such as `queued`, `started`, `resumed`, `judged`, `compensation` or `wrap_up`. A note of the
-    kind `waiting` is not stored, so it may come twice or not at all.
+    """Such as `queued`, `started`, `resumed`, `briefed`, `judged`, `checked` or `wrap_up`. A note of
+    the kind `waiting` is not stored, so it may come twice or not at all.
     """
     text: _builtins.str
     def __init__(

@@ -116,8 +116,10 @@ class _Answer:
                 if isinstance(event, Entry) and isinstance(asked := event.body, Asked):
                     yield self._chunk({"reasoning_content": f"{turns.waiting_note(asked)}\n"})
                 # A program reads an answer that has a schema, so nothing else may be in it.
-                is_prose = turn.agent and not turn.agent.model.settings.output_schema
-                text = transcript.tell(event) if is_prose else ""
+                # And one with a made-up id must not be seen before it is sent back.
+                agent = turn.agent
+                is_held = not agent or agent.model.settings.output_schema or agent.spec.checks.ids
+                text = "" if is_held else transcript.tell(event)
                 yield self._chunk({"content": text}) if text else b""
             turn.raise_if_failed()
             if text := transcript.settle(turn.progress.answer):
