@@ -151,6 +151,14 @@ async def test_an_agent_without_checks_has_none(server):
 
 
 @shared
+async def test_a_check_whose_tool_is_hidden_is_refused(server):
+    text = agent_file("hiding", checks={"claims": True}, tools={"hide": ["final_*"]})
+    await server.save("agents/hiding.yaml", text)
+
+    assert "needs the tool final_answer" in (await server.agents())["hiding"].error
+
+
+@shared
 async def test_an_id_from_nowhere_is_sent_back_once(server):
     cited = "TRP-100, TRP-200, TRP-300 and TRP-999."
     calls = Reply(calls=[call("trip"), call("trip", {"id": "TRP-999"})])

@@ -10,6 +10,7 @@ from workspace_support import upload
 
 from treadle.testing import call
 
+pytestmark = pytest.mark.slow
 TOOLS = {"builtin": ["run_python", "shell_execute", "file_write", "workspace"]}
 FILES = {
     **one_agent(tools=TOOLS, config={"allow_code_execution": True}),
@@ -55,7 +56,6 @@ async def test_a_notebook_tells_the_session_in_order(serve, model, tmp_path):
     assert "private.txt" not in str(notebook)
 
 
-@pytest.mark.slow
 async def test_it_runs_from_top_to_bottom_and_prints_the_same(serve, model, tmp_path):
     from nbclient import NotebookClient
 

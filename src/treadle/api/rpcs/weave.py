@@ -9,7 +9,7 @@ from urllib.parse import quote
 from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.approvals import turn_id
-from treadle.api.rpcs.calls import Call, fitted
+from treadle.api.rpcs.calls import REPLY_BYTES, Call, fitted
 from treadle.api.rpcs.checks import checks_metadata, guardrails_checked
 from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
 from treadle.api.rpcs.questions import checked, traceparent_of
@@ -34,7 +34,7 @@ class WeaveRpcs:
         _raise_for_outcome(turn, call)
         progress, found = turn.progress, checks_metadata(turn.progress)
         return pb.WeaveResponse(
-            text=fitted(progress.answer),
+            text=fitted(progress.answer, REPLY_BYTES // 2 if found else REPLY_BYTES),
             result=pb.ExecutionResult(backend_metadata=found) if found else None,
             session_id=turn.session.id,
             trace_id=await self._engine.runtime.trace_id(turn),

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from treadle.core.checks import Checks, Claim, Judgement
+from treadle.core.checks import FINAL_ANSWER, PRESENT_PLAN, Checks, Claim, Judgement
 from treadle.core.entries import Notice, Reply
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import shorten
@@ -18,6 +18,7 @@ from treadle.knowledge.scene import Scene
 from treadle.spec.checks import ChecksSpec
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
+from treadle.tools.policy import is_named
 
 _FOR_CLAIMS = "When your answer states numbers that came from tools, give it with final_answer."
 _FOR_PLANS = "Before work that takes several tool calls, show your plan with present_plan."
@@ -27,7 +28,12 @@ _UNHEARD = Judgement("abstain", "The turn was stopped before the judge had answe
 
 class CheckKeeper(Keeper):
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
-        keys = blueprint.definition.spec.checks
+        definition = blueprint.definition
+        keys, hidden = definition.spec.checks, definition.spec.tools.hide
+        for key, tool in (("claims", FINAL_ANSWER), ("plan", PRESENT_PLAN)):
+            if getattr(keys, key) and is_named([tool], hidden):
+                message = f'"{key}" needs the tool {tool}, which tools.hide hides. Remove one.'
+                blueprint.report.error(definition.place("checks", key), message)
         is_on = keys.claims or keys.ids or keys.plan or keys.judge
         return Checker(keys, self.site.host) if is_on else None
 
