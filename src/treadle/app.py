@@ -66,9 +66,16 @@ def make_compiler(
     return Compiler(builder, settings.spec, settings.environ)
 
 
-def make_toolbox(live: LiveSettings, artifacts: ArtifactStore | None) -> Toolbox:
+def make_toolbox(
+    live: LiveSettings, artifacts: ArtifactStore | None, search: Search | None = None
+) -> Toolbox:
+    async def embed_query(text: str) -> bytes:
+        assert search is not None
+        return (await search.embed([text], are_queries=True))[0]
+
     threads = ToolThreads(live.current.spec.limits.tool_threads)
-    return Toolbox(Host(lambda: live.current, threads, artifacts))
+    embed = embed_query if search and search.embedder else None
+    return Toolbox(Host(lambda: live.current, threads, artifacts, embed_query=embed))
 
 
 @asynccontextmanager
@@ -87,11 +94,11 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         stack.push_async_callback(database.aclose)
         agent_store, session_store = SqliteAgentStore(database), SessionStore(database)
         live, artifacts = LiveSettings(settings), ArtifactStore(database, spec)
-        toolbox = make_toolbox(live, artifacts)
-        stack.push_async_callback(cancel_and_wait, [asyncio.create_task(toolbox.run())])
         search = Search(spec.embedding, _embedder(settings))
         if search.embedder:
             stack.push_async_callback(search.embedder.aclose)
+        toolbox = make_toolbox(live, artifacts, search)
+        stack.push_async_callback(cancel_and_wait, [asyncio.create_task(toolbox.run())])
         knowledge = Knowledge(Site(toolbox.host, search, database))
         compiler = make_compiler(settings, providers, toolbox, knowledge)
         registry = Registry(settings.root, compiler, agent_store, spec.limits.file_bytes)

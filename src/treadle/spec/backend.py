@@ -28,6 +28,12 @@ class DataFileSpec(Spec):
     null_values: tuple[str, ...] = Field((), description="CSV: what else means an empty cell.")
 
 
+class VectorSearchSpec(Spec):
+    table: str = Field(description="A table or view that holds vectors.")
+    column: str = Field("embedding", description="Made by the server's `embedding` model.")
+    result_columns: tuple[str, ...] = Field((), description="To return. Default: all the others.")
+
+
 class DatabaseSpec(Spec):
     dsn: str = Field("", repr=False, description="The connection string, file or folder.")
     driver: str = Field("", description="Which database `type: sql` means.")
@@ -40,6 +46,7 @@ class DatabaseSpec(Spec):
     files: tuple[DataFileSpec, ...] = Field((), description="DuckDB: files to show as tables.")
     views: dict[str, str] = Field({}, description="DuckDB: a SELECT for each name.")
     memory_mb: Count = Field(512, description="DuckDB: the memory for one query.")
+    vector_search: VectorSearchSpec | None = Field(None, description="DuckDB: adds `find_similar`.")
 
 
 class AuthSpec(Spec):

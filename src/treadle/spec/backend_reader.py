@@ -23,12 +23,13 @@ _SHARED = {"max_bytes", "tool_generation", "health_check"}
 _SQL = {"dsn", "driver", "max_connections", "connection_timeout_seconds", "query_timeout_seconds"}
 _SQL |= {"max_rows", "schema_discovery", *_SHARED}
 _SERVER = {"max_idle_connections", "enable_ssl", "ssl_cert_path", "allow_writes", *_SQL}
+_DUCKDB = {"files", "views", "memory_mb", "vector_search", *_SQL}
 # For each type: its block in a file, the keys of which it needs one, and the keys that it uses.
 _TYPES = {
     "sqlite": ("database", ["dsn"], {"allow_writes", *_SQL}),
     "postgres": ("database", ["dsn"], _SERVER),
     "mysql": ("database", ["dsn"], _SERVER),
-    "duckdb": ("database", ["dsn", "files"], {"files", "views", "memory_mb", *_SQL}),
+    "duckdb": ("database", ["dsn", "files"], _DUCKDB),
     "rest": ("rest", ["base_url"], {"allow_writes", *RestSpec.model_fields, *_SHARED}),
     "graphql": ("graphql", ["endpoint"], {"allow_writes", *GraphqlSpec.model_fields, *_SHARED}),
     "file": ("database", ["dsn"], {"dsn", "allow_writes", "tool_generation"}),

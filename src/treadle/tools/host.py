@@ -1,7 +1,8 @@
 """What the server lends to the families of tools, and what it asks of them."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from treadle.core.artifacts import Artifacts
@@ -9,7 +10,10 @@ from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report
 from treadle.spec.project import Definition, Sources
 from treadle.spec.settings import Settings
+from treadle.tools.files.guard import Guard
 from treadle.tools.threads import ToolThreads
+
+EmbedQuery = Callable[[str], Awaitable[bytes]]  # as store/corpus.py has it; raises TreadleError
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,12 @@ class Host:
     threads: ToolThreads
     artifacts: Artifacts | None  # None when files are only validated, and nothing will run
     ports: set[int] = field(default_factory=set)  # that the server listens on
+    embed_query: EmbedQuery | None = None  # None without an embedding model
+
+    @cached_property
+    def guard(self) -> Guard:
+        """One for all that reach files, as it learns of each agent's grants."""
+        return Guard(self.settings)
 
 
 class Supplier(Protocol):

@@ -25,6 +25,7 @@ from treadle.tools.backends.sql.opening import check_written, connector
 from treadle.tools.backends.sql.pool import STOP_SECONDS, Pool, close_all
 from treadle.tools.backends.sql.row_tools import RowTools
 from treadle.tools.backends.sql.tools import SqlTools
+from treadle.tools.backends.sql.vectors import NO_MODEL, VectorTools
 from treadle.tools.backends.web import graphql
 from treadle.tools.backends.web.credentials import credentials_of
 from treadle.tools.backends.web.rest import RestTools
@@ -103,11 +104,12 @@ class Backends:
                 hint = did_you_mean(name, methods) or f" It has {', '.join(methods)}."
                 place = backend.place("tool_generation", "tools", index)
                 report.warn(place, f'this backend has no tool "{name}".{hint}')
-        about = backend.description.strip()
+        about, vectors = backend.description.strip(), backend.config.vector_search
+        words = {"dialect": _DIALECTS.get(backend.type), "table": vectors and vectors.table}
         for name, method in methods.items():
             if wanted.enable_all or not wanted.tools or name in wanted.tools:
                 tool = FunctionTool(method, self._host.threads)
-                text = tool.schema.description.format(dialect=_DIALECTS.get(backend.type))
+                text = tool.schema.description.format(**words)
                 tool.schema = msgspec.structs.replace(
                     tool.schema, description=f"{text} {about}".strip()
                 )
@@ -126,6 +128,12 @@ class Backends:
             methods += [sql.list_tables, sql.describe_table]
         if backend.type == "duckdb":
             methods += [rows.filter_rows, rows.search_rows, rows.table_stats, rows.get_row]
+            if config.vector_search:
+                vectors = VectorTools(database, config.vector_search, self._host.embed_query)
+                methods.append(vectors.find_similar)
+                embedding = self._host.settings().spec.embedding
+                if not (embedding.provider and embedding.enabled):
+                    report.warn(backend.place("vector_search"), NO_MODEL)
         elif config.allow_writes:
             methods.append(sql.execute_statement)
         if query := (config.health_check or HealthCheckSpec()).query:

@@ -27,7 +27,7 @@ def read_csv(job: Job, data: bytes, room: Room) -> dict[str, Any]:
     text, encoding = _decoded(data, job.encoding, room)
     text = text.lstrip("\ufeff").rstrip("\x1a\0")  # DOS ends a file with Ctrl-Z
     start = text[:4096]
-    if len(_CONTROL.findall(start)) > max(1, len(start) // 50):
+    if is_binary(text):
         raise Unreadable("it is binary, and not CSV, PDF or XLSX.")
     if job.format == "auto" and _NOT_A_TABLE.match(start):
         raise Unreadable("it looks like JSON, HTML or XML, not CSV. Read it as text.")
@@ -37,6 +37,16 @@ def read_csv(job: Job, data: bytes, room: Room) -> dict[str, Any]:
     delimiter = job.delimiter or (declared[1] if declared else likeliest_delimiter(text))
     table = tabulate(_rows(text, delimiter), job, room, prefers_point=delimiter == ",")
     return {"encoding": encoding, "delimiter": delimiter, **table}
+
+
+def is_binary(text: str) -> bool:
+    start = text[:4096]
+    return len(_CONTROL.findall(start)) > max(1, len(start) // 50)
+
+
+def is_mostly_utf8(replaced: str) -> bool:
+    """Of a text that was decoded with errors="replace"."""
+    return len(replaced) - len(replaced.encode("ascii", "ignore")) > 3 * replaced.count("\ufffd")
 
 
 def _decoded(data: bytes, encoding: str, room: Room) -> tuple[str, str]:
@@ -51,7 +61,7 @@ def _decoded(data: bytes, encoding: str, room: Room) -> tuple[str, str]:
         return data.decode(), "utf-8"
     text = data.decode(errors="replace")
     damaged = text.count("\ufffd")
-    if len(text) - len(text.encode("ascii", "ignore")) > 3 * damaged:
+    if is_mostly_utf8(text):
         room.notes.append(f"Places that are not valid UTF-8, shown as \ufffd: {damaged:,}.")
         return text, "utf-8"
     room.notes.append("It is not UTF-8, so cp1252 was assumed. If wrong, set options.encoding.")

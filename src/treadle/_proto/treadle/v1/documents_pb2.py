@@ -22,15 +22,56 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/documents.proto\x12\ntreadle.v12\x11\n\x0f\x44ocumentServiceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/documents.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"0\n\x18GetDocumentStatusRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\"\x9a\x02\n\x19GetDocumentStatusResponse\x12\x14\n\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n\x05\x66iles\x18\x02 \x01(\x05R\x05\x66iles\x12\x1d\n\nfiles_read\x18\x03 \x01(\x05R\tfilesRead\x12\x1a\n\x08passages\x18\x04 \x01(\x03R\x08passages\x12\x30\n\x11passages_embedded\x18\x05 \x01(\x03H\x00R\x10passagesEmbedded\x88\x01\x01\x12\x14\n\x05index\x18\x06 \x01(\tR\x05index\x12\x1a\n\x08problems\x18\x07 \x03(\tR\x08problems\x12\x1c\n\tobstacles\x18\x08 \x03(\tR\tobstaclesB\x14\n\x12_passages_embedded\"\x82\x01\n\x14ListDocumentsRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x05 \x01(\x05R\x06offset\"l\n\x15ListDocumentsResponse\x12\x32\n\tdocuments\x18\x01 \x03(\x0b\x32\x14.treadle.v1.DocumentR\tdocuments\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"\xfd\x01\n\x08\x44ocument\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n\x04type\x18\x02 \x01(\tR\x04type\x12\x1a\n\x08passages\x18\x03 \x01(\x05R\x08passages\x12>\n\x08metadata\x18\x04 \x03(\x0b\x32\".treadle.v1.Document.MetadataEntryR\x08metadata\x12\x16\n\x06\x62roken\x18\x05 \x01(\x08R\x06\x62roken\x12\x18\n\x07problem\x18\x06 \x01(\tR\x07problem\x1a;\n\rMetadataEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xbd\x02\n\x16SearchDocumentsRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x14\n\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\x12 \n\tmin_score\x18\x04 \x01(\x01H\x00R\x08minScore\x88\x01\x01\x12\x12\n\x04path\x18\x05 \x01(\tR\x04path\x12\x12\n\x04type\x18\x06 \x01(\tR\x04type\x12L\n\x08metadata\x18\x07 \x03(\x0b\x32\x30.treadle.v1.SearchDocumentsRequest.MetadataEntryR\x08metadata\x1a;\n\rMetadataEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\x0c\n\n_min_score\"f\n\x17SearchDocumentsResponse\x12\x37\n\x08passages\x18\x01 \x03(\x0b\x32\x1b.treadle.v1.DocumentPassageR\x08passages\x12\x12\n\x04note\x18\x02 \x01(\tR\x04note\"\xe9\x01\n\x0f\x44ocumentPassage\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n\x05place\x18\x02 \x01(\tR\x05place\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x14\n\x05score\x18\x04 \x01(\x01R\x05score\x12\x45\n\x08metadata\x18\x05 \x03(\x0b\x32).treadle.v1.DocumentPassage.MetadataEntryR\x08metadata\x1a;\n\rMetadataEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"E\n\x17ReindexDocumentsRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x14\n\x05\x66orce\x18\x02 \x01(\x08R\x05\x66orce\"\x1a\n\x18ReindexDocumentsResponse2\xab\x04\n\x0f\x44ocumentService\x12\x8a\x01\n\x11GetDocumentStatus\x12$.treadle.v1.GetDocumentStatusRequest\x1a%.treadle.v1.GetDocumentStatusResponse\"(\x9a\xa9\x1d$\x08\x01\x12 GET /treadle/v1/documents/status\x12w\n\rListDocuments\x12 .treadle.v1.ListDocumentsRequest\x1a!.treadle.v1.ListDocumentsResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19GET /treadle/v1/documents\x12\x85\x01\n\x0fSearchDocuments\x12\".treadle.v1.SearchDocumentsRequest\x1a#.treadle.v1.SearchDocumentsResponse\")\x9a\xa9\x1d%\x08\x01\x12!POST /treadle/v1/documents/search\x12\x89\x01\n\x10ReindexDocuments\x12#.treadle.v1.ReindexDocumentsRequest\x1a$.treadle.v1.ReindexDocumentsResponse\"*\x9a\xa9\x1d&\x08\x03\x12\"POST /treadle/v1/documents/reindexb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.documents_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DOCUMENTSERVICE']._serialized_start=42
-  _globals['_DOCUMENTSERVICE']._serialized_end=59
+  _globals['_DOCUMENT_METADATAENTRY']._loaded_options = None
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_SEARCHDOCUMENTSREQUEST_METADATAENTRY']._loaded_options = None
+  _globals['_SEARCHDOCUMENTSREQUEST_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_DOCUMENTPASSAGE_METADATAENTRY']._loaded_options = None
+  _globals['_DOCUMENTPASSAGE_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_DOCUMENTSERVICE'].methods_by_name['GetDocumentStatus']._loaded_options = None
+  _globals['_DOCUMENTSERVICE'].methods_by_name['GetDocumentStatus']._serialized_options = b'\232\251\035$\010\001\022 GET /treadle/v1/documents/status'
+  _globals['_DOCUMENTSERVICE'].methods_by_name['ListDocuments']._loaded_options = None
+  _globals['_DOCUMENTSERVICE'].methods_by_name['ListDocuments']._serialized_options = b'\232\251\035\035\010\001\022\031GET /treadle/v1/documents'
+  _globals['_DOCUMENTSERVICE'].methods_by_name['SearchDocuments']._loaded_options = None
+  _globals['_DOCUMENTSERVICE'].methods_by_name['SearchDocuments']._serialized_options = b'\232\251\035%\010\001\022!POST /treadle/v1/documents/search'
+  _globals['_DOCUMENTSERVICE'].methods_by_name['ReindexDocuments']._loaded_options = None
+  _globals['_DOCUMENTSERVICE'].methods_by_name['ReindexDocuments']._serialized_options = b'\232\251\035&\010\003\022\"POST /treadle/v1/documents/reindex'
+  _globals['_GETDOCUMENTSTATUSREQUEST']._serialized_start=68
+  _globals['_GETDOCUMENTSTATUSREQUEST']._serialized_end=116
+  _globals['_GETDOCUMENTSTATUSRESPONSE']._serialized_start=119
+  _globals['_GETDOCUMENTSTATUSRESPONSE']._serialized_end=401
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=404
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=534
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=536
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=644
+  _globals['_DOCUMENT']._serialized_start=647
+  _globals['_DOCUMENT']._serialized_end=900
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_start=841
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_end=900
+  _globals['_SEARCHDOCUMENTSREQUEST']._serialized_start=903
+  _globals['_SEARCHDOCUMENTSREQUEST']._serialized_end=1220
+  _globals['_SEARCHDOCUMENTSREQUEST_METADATAENTRY']._serialized_start=841
+  _globals['_SEARCHDOCUMENTSREQUEST_METADATAENTRY']._serialized_end=900
+  _globals['_SEARCHDOCUMENTSRESPONSE']._serialized_start=1222
+  _globals['_SEARCHDOCUMENTSRESPONSE']._serialized_end=1324
+  _globals['_DOCUMENTPASSAGE']._serialized_start=1327
+  _globals['_DOCUMENTPASSAGE']._serialized_end=1560
+  _globals['_DOCUMENTPASSAGE_METADATAENTRY']._serialized_start=841
+  _globals['_DOCUMENTPASSAGE_METADATAENTRY']._serialized_end=900
+  _globals['_REINDEXDOCUMENTSREQUEST']._serialized_start=1562
+  _globals['_REINDEXDOCUMENTSREQUEST']._serialized_end=1631
+  _globals['_REINDEXDOCUMENTSRESPONSE']._serialized_start=1633
+  _globals['_REINDEXDOCUMENTSRESPONSE']._serialized_end=1659
+  _globals['_DOCUMENTSERVICE']._serialized_start=1662
+  _globals['_DOCUMENTSERVICE']._serialized_end=2217
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.treadle.v1 import documents_pb2 as treadle_dot_v1_dot_documents__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class DocumentServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,83 @@ class DocumentServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetDocumentStatus = channel.unary_unary(
+                '/treadle.v1.DocumentService/GetDocumentStatus',
+                request_serializer=treadle_dot_v1_dot_documents__pb2.GetDocumentStatusRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_documents__pb2.GetDocumentStatusResponse.FromString,
+                _registered_method=True)
+        self.ListDocuments = channel.unary_unary(
+                '/treadle.v1.DocumentService/ListDocuments',
+                request_serializer=treadle_dot_v1_dot_documents__pb2.ListDocumentsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_documents__pb2.ListDocumentsResponse.FromString,
+                _registered_method=True)
+        self.SearchDocuments = channel.unary_unary(
+                '/treadle.v1.DocumentService/SearchDocuments',
+                request_serializer=treadle_dot_v1_dot_documents__pb2.SearchDocumentsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_documents__pb2.SearchDocumentsResponse.FromString,
+                _registered_method=True)
+        self.ReindexDocuments = channel.unary_unary(
+                '/treadle.v1.DocumentService/ReindexDocuments',
+                request_serializer=treadle_dot_v1_dot_documents__pb2.ReindexDocumentsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_documents__pb2.ReindexDocumentsResponse.FromString,
+                _registered_method=True)
 
 
 class DocumentServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents.
+    """
+
+    def GetDocumentStatus(self, request, context):
+        """Says how far the indexing is, and what is wrong.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDocuments(self, request, context):
+        """Returns the files, by path, with those that are broken.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchDocuments(self, request, context):
+        """Searches as the agent's tool does. A rerank counts as the caller's usage.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReindexDocuments(self, request, context):
+        """Looks for changes now, and tries broken files again. It returns at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_DocumentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetDocumentStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDocumentStatus,
+                    request_deserializer=treadle_dot_v1_dot_documents__pb2.GetDocumentStatusRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_documents__pb2.GetDocumentStatusResponse.SerializeToString,
+            ),
+            'ListDocuments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDocuments,
+                    request_deserializer=treadle_dot_v1_dot_documents__pb2.ListDocumentsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_documents__pb2.ListDocumentsResponse.SerializeToString,
+            ),
+            'SearchDocuments': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchDocuments,
+                    request_deserializer=treadle_dot_v1_dot_documents__pb2.SearchDocumentsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_documents__pb2.SearchDocumentsResponse.SerializeToString,
+            ),
+            'ReindexDocuments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReindexDocuments,
+                    request_deserializer=treadle_dot_v1_dot_documents__pb2.ReindexDocumentsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_documents__pb2.ReindexDocumentsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'treadle.v1.DocumentService', rpc_method_handlers)
@@ -50,4 +121,113 @@ def add_DocumentServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DocumentService:
-    """Missing associated documentation comment in .proto file."""
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents.
+    """
+
+    @staticmethod
+    def GetDocumentStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.DocumentService/GetDocumentStatus',
+            treadle_dot_v1_dot_documents__pb2.GetDocumentStatusRequest.SerializeToString,
+            treadle_dot_v1_dot_documents__pb2.GetDocumentStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDocuments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.DocumentService/ListDocuments',
+            treadle_dot_v1_dot_documents__pb2.ListDocumentsRequest.SerializeToString,
+            treadle_dot_v1_dot_documents__pb2.ListDocumentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchDocuments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.DocumentService/SearchDocuments',
+            treadle_dot_v1_dot_documents__pb2.SearchDocumentsRequest.SerializeToString,
+            treadle_dot_v1_dot_documents__pb2.SearchDocumentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReindexDocuments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.DocumentService/ReindexDocuments',
+            treadle_dot_v1_dot_documents__pb2.ReindexDocumentsRequest.SerializeToString,
+            treadle_dot_v1_dot_documents__pb2.ReindexDocumentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.treadle.v1 import documents_pb2 as _documents_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,68 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DocumentServiceStub:
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> DocumentServiceAsyncStub: ...
+    GetDocumentStatus: _grpc.UnaryUnaryMultiCallable[_documents_pb2.GetDocumentStatusRequest, _documents_pb2.GetDocumentStatusResponse]
+    """Says how far the indexing is, and what is wrong."""
+    ListDocuments: _grpc.UnaryUnaryMultiCallable[_documents_pb2.ListDocumentsRequest, _documents_pb2.ListDocumentsResponse]
+    """Returns the files, by path, with those that are broken."""
+    SearchDocuments: _grpc.UnaryUnaryMultiCallable[_documents_pb2.SearchDocumentsRequest, _documents_pb2.SearchDocumentsResponse]
+    """Searches as the agent's tool does. A rerank counts as the caller's usage."""
+    ReindexDocuments: _grpc.UnaryUnaryMultiCallable[_documents_pb2.ReindexDocumentsRequest, _documents_pb2.ReindexDocumentsResponse]
+    """Looks for changes now, and tries broken files again. It returns at once."""
 
 @_typing.type_check_only
 class DocumentServiceAsyncStub(DocumentServiceStub):
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    GetDocumentStatus: _aio.UnaryUnaryMultiCallable[_documents_pb2.GetDocumentStatusRequest, _documents_pb2.GetDocumentStatusResponse]  # type: ignore[assignment]
+    """Says how far the indexing is, and what is wrong."""
+    ListDocuments: _aio.UnaryUnaryMultiCallable[_documents_pb2.ListDocumentsRequest, _documents_pb2.ListDocumentsResponse]  # type: ignore[assignment]
+    """Returns the files, by path, with those that are broken."""
+    SearchDocuments: _aio.UnaryUnaryMultiCallable[_documents_pb2.SearchDocumentsRequest, _documents_pb2.SearchDocumentsResponse]  # type: ignore[assignment]
+    """Searches as the agent's tool does. A rerank counts as the caller's usage."""
+    ReindexDocuments: _aio.UnaryUnaryMultiCallable[_documents_pb2.ReindexDocumentsRequest, _documents_pb2.ReindexDocumentsResponse]  # type: ignore[assignment]
+    """Looks for changes now, and tries broken files again. It returns at once."""
 
 class DocumentServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """The folders that an agent's `knowledge` names. Whoever may use the agent finds all their documents."""
+
+    @_abc_1.abstractmethod
+    def GetDocumentStatus(
+        self,
+        request: _documents_pb2.GetDocumentStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_documents_pb2.GetDocumentStatusResponse, _abc.Awaitable[_documents_pb2.GetDocumentStatusResponse]]:
+        """Says how far the indexing is, and what is wrong."""
+
+    @_abc_1.abstractmethod
+    def ListDocuments(
+        self,
+        request: _documents_pb2.ListDocumentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_documents_pb2.ListDocumentsResponse, _abc.Awaitable[_documents_pb2.ListDocumentsResponse]]:
+        """Returns the files, by path, with those that are broken."""
+
+    @_abc_1.abstractmethod
+    def SearchDocuments(
+        self,
+        request: _documents_pb2.SearchDocumentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_documents_pb2.SearchDocumentsResponse, _abc.Awaitable[_documents_pb2.SearchDocumentsResponse]]:
+        """Searches as the agent's tool does. A rerank counts as the caller's usage."""
+
+    @_abc_1.abstractmethod
+    def ReindexDocuments(
+        self,
+        request: _documents_pb2.ReindexDocumentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_documents_pb2.ReindexDocumentsResponse, _abc.Awaitable[_documents_pb2.ReindexDocumentsResponse]]:
+        """Looks for changes now, and tries broken files again. It returns at once."""
 
 def add_DocumentServiceServicer_to_server(servicer: DocumentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -29,7 +29,7 @@ class Condition(BaseModel):
     value: Value
 
 
-class _Query:
+class Query:
     """Builds SQL in which every name is the catalogue's, and every value a parameter."""
 
     def __init__(self, connection: Connection, table: Table) -> None:
@@ -87,7 +87,7 @@ class RowTools:
     ) -> str:
         """List the rows of a table that meet all the conditions."""
 
-        def sql(query: _Query) -> str:
+        def sql(query: Query) -> str:
             direction = "DESC" if descending else "ASC"
             order = f"ORDER BY {query.column(order_by)} {direction}" if order_by else ""
             page = f"LIMIT {limit + 1} OFFSET {offset}"
@@ -103,7 +103,7 @@ class RowTools:
         if not text.split():
             raise ToolError("invalid_arguments: give at least one word to search for.")
 
-        def sql(query: _Query) -> str:
+        def sql(query: Query) -> str:
             row = f"concat_ws(' ', {', '.join(f'{quoted(name)}::VARCHAR' for name in query.types)})"
             tests = " AND ".join(query.contains(row, word) for word in text.split())
             return f"SELECT * FROM {query.table} WHERE {tests} LIMIT {limit + 1}"
@@ -116,7 +116,7 @@ class RowTools:
     ) -> str:
         """Summarise a table, or give one column's count, sum, mean, min and max, by group."""
 
-        def sql(query: _Query) -> str:
+        def sql(query: Query) -> str:
             rows = f"FROM {query.table} WHERE {query.where(where)}"
             if not (column or group_by):
                 return f"SELECT {_SUMMARY} FROM (SUMMARIZE SELECT * {rows})"
@@ -140,7 +140,7 @@ class RowTools:
             column: Default: the primary key, else id, else the first column.
         """
 
-        def sql(query: _Query) -> str:
+        def sql(query: Query) -> str:
             named_id = (name for name in query.types if name.lower() == "id")
             key = column or next(iter((*query.keys, *named_id, *query.types)))
             test = query.where([Condition(column=key, value=id)])
@@ -148,9 +148,9 @@ class RowTools:
 
         return await self._run(table, sql, 20)
 
-    async def _run(self, name: str, sql: Callable[[_Query], str], limit: int | None = None) -> str:
+    async def _run(self, name: str, sql: Callable[[Query], str], limit: int | None = None) -> str:
         def work(connection: Connection, table: Table) -> str:
-            query = _Query(connection, table)
+            query = Query(connection, table)
             return self._database.shown(connection.execute([sql(query)], query.params), limit)
 
         return await self._database.on_table(name, work)

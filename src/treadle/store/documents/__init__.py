@@ -1,0 +1,1 @@
+"""The index of documents: which files there are, and their passages."""
