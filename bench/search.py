@@ -24,7 +24,7 @@ from treadle.spec.settings import load_settings
 
 SIZES = (10_000, 100_000)
 PASSAGES_A_FILE = 20
-SEARCHES = 60
+SEARCHES = 100
 TARGET_MS = 50
 MODES = ("keyword", "vector", "hybrid")
 
@@ -41,6 +41,7 @@ spec:
 
 
 async def run() -> str:
+    machine.unpin(os.getpid())  # as another benchmark may have left it
     with machine.scratch_folder() as folder:
         async with _serving(folder) as (engine, shelf):
             for name, text in _SET["passages"].items():
@@ -136,8 +137,9 @@ async def _speed(engine: Engine, shelf: Shelf, docs: Path, filler: Filler) -> Ta
         ("Passages", "Query", "Median ms", "p95 ms", f"p95 under {TARGET_MS} ms", "Exact top 5"),
         rows,
         [
-            f"{SEARCHES} hybrid searches a row in the encrypted store, each with the embedding of a "
-            "new query by the real model, and after a write that empties the page cache.",
+            f"{SEARCHES} hybrid searches a row in the encrypted store, each with the embedding of "
+            "a new query by the real model, and after a write that empties the page cache. They "
+            "run in this process, on all cores, and without gRPC.",
             f"A passage is {WORDS_A_PASSAGE} words drawn by Zipf's law from {VOCABULARY:,}, of "
             f"which the {len(STOP_WORDS)} commonest are stop words. A query's words are drawn "
             "likewise from the others, or from the commonest twenty of those.",

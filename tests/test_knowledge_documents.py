@@ -215,6 +215,7 @@ async def test_a_model_may_rerank(server):
 
 
 @shared
+@pytest.mark.slow
 async def test_the_commands_index_list_and_search(server, handbook):
     treadle = client_of(server)
 
@@ -230,6 +231,7 @@ async def test_the_commands_index_list_and_search(server, handbook):
 
 
 @shared
+@pytest.mark.slow
 async def test_a_duckdb_column_of_vectors_is_searched_by_meaning(server):
     with duckdb.connect(server.root / "faq.duckdb") as db:
         db.execute("CREATE TABLE faq (id INTEGER, answer TEXT, embedding FLOAT[], short FLOAT[2])")
@@ -407,3 +409,22 @@ async def test_every_user_of_an_agent_searches_and_only_an_operator_reindexes(tm
             for ask in (eve.status, eve.listed, lambda: eve.search("refund")):
                 with refused("PERMISSION_DENIED"):
                     await ask()
+
+
+@pytest.mark.slow
+async def test_a_large_index_takes_short_cuts_and_still_follows_changes(serve, model):
+    model.embed = with_synonyms
+    filler = "".join(f"# n{n}\nCommon filler.\n" for n in range(4200))
+    server = await serve({"treadle.yaml": SETTINGS})
+    reader = await Reader.made(server, "large", {"a.md": filler, "b.txt": "Common refund rules."})
+
+    assert await reader.texts("reimbursement rules") == ["Common refund rules."]
+    assert (await reader.texts("common n4100"))[0] == "n4100\nCommon filler."
+    assert len(await reader.texts("common filler n7", limit=50)) == 50
+    assert await reader.texts("common filler", type="text") == ["Common refund rules."]
+    server.write("large/b.txt", "A refund form.")
+    await reader.indexed()
+    assert await reader.texts("reimbursement") == ["A refund form."]
+    (server.root / "large/a.md").unlink()
+    await reader.indexed()
+    assert await reader.texts("filler reimbursement") == ["A refund form."]

@@ -26,6 +26,11 @@ def pin_load(pid: int) -> None:
         _pin(pid, _CORES[1])
 
 
+def unpin(pid: int) -> None:
+    if CAN_PIN:
+        _pin(pid, *_CORES)
+
+
 def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return times.user + times.system
@@ -55,12 +60,12 @@ def describe() -> str:
     )
 
 
-def _pin(pid: int, core: int) -> None:
+def _pin(pid: int, *cores: int) -> None:
     # Affinity is per thread. The main one comes first, so threads made meanwhile inherit it.
-    os.sched_setaffinity(pid, {core})
+    os.sched_setaffinity(pid, cores)
     for thread in psutil.Process(pid).threads():
         with suppress(ProcessLookupError):
-            os.sched_setaffinity(thread.id, {core})
+            os.sched_setaffinity(thread.id, cores)
 
 
 def _processor() -> str:

@@ -92,7 +92,7 @@ class Corpus:
         if rows:
             vectors = await embed([unprepared(text) for _, text in rows])
             pairs = [(row, vector) for (row, _), vector in zip(rows, vectors, strict=True)]
-            await self.database.write(lambda db: self._put(db, pairs))
+            await self._store(pairs)
         for _ in range(finished):
             self._unchecked.popleft()
         if finished < len(spans):
@@ -113,6 +113,9 @@ class Corpus:
             if len(rows) == limit:
                 return rows, finished
         return rows, len(spans)
+
+    async def _store(self, pairs: list[tuple[int, Vector]]) -> None:
+        await self.database.write(lambda db: self._put(db, pairs))
 
     def _put(self, db: Connection, pairs: list[tuple[int, Vector]]) -> None:
         _load_extension(db)
@@ -155,11 +158,18 @@ class Selection:
             f"AND ({self.condition.format(id=f'{table}_signs.id')}) "
             "ORDER BY vec_distance_hamming(vec_bit(signs), vec_quantize_binary(?)) LIMIT ?"
         )
+        given = *self.span, *self.values, vector, max(_NEAREST_BY_SIGNS, limit)
+        return await self._compared(vector, near, given, limit)
+
+    async def _compared(
+        self, vector: Vector, near: str, values: Sequence[object], limit: int
+    ) -> list[tuple[int, float]]:
+        """The nearest of the rows that the query `near` lists."""
         nearest = (
-            f"SELECT id, 1 - vec_distance_cosine(vector, ?) FROM {table}_vectors "
+            f"SELECT id, 1 - vec_distance_cosine(vector, ?) FROM {self.corpus.table}_vectors "
             f"WHERE id IN ({near}) ORDER BY 2 DESC LIMIT ?"
         )
-        given = vector, *self.span, *self.values, vector, max(_NEAREST_BY_SIGNS, limit), limit
+        given = vector, *values, limit
 
         def search(db: Connection) -> list[tuple[int, float]]:
             _load_extension(db)

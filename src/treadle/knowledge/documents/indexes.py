@@ -7,7 +7,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from treadle.core.logs import log
+from treadle.core.logs import log, log_bug
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.units import DAY
 from treadle.knowledge.documents.index import Index
@@ -98,6 +98,12 @@ class Indexes:
     def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         # In no caller's context, as a turn may be the first to ask for an index.
         self._tasks[name] = asyncio.create_task(work, context=Context())
+        self._tasks[name].add_done_callback(_log_end)
 
     async def _stop(self, name: str) -> None:
         await cancel_and_wait(filter(None, [self._tasks.pop(name, None)]))
+
+
+def _log_end(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and isinstance(error := task.exception(), Exception):
+        log_bug("the upkeep of documents stopped", error)

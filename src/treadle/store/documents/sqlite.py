@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from treadle.store.connection import Connection
-from treadle.store.corpus import Corpus, Selection, as_json
+from treadle.store.corpus import as_json
 from treadle.store.database import Database
+from treadle.store.documents.corpus import DocumentCorpus, DocumentSelection
 from treadle.store.documents.holder import VERSION_SHIFT, Holder, Row, Scope, span_of
 
 _ROWS_A_COMMIT = 100  # turns wait for the same writer
@@ -13,15 +14,17 @@ _LISTED = "(SELECT value FROM json_each(?))"
 
 
 class SqliteHolder(Holder):
+    corpus: DocumentCorpus
+
     def __init__(self, database: Database) -> None:
         super().__init__()
-        self._database, self.corpus = database, Corpus(database, "chunks")
+        self._database, self.corpus = database, DocumentCorpus(database)
 
-    def among(self, scope: Scope) -> Selection:
+    def among(self, scope: Scope) -> DocumentSelection:
         if not scope.listed:
-            return Selection(self.corpus, span=scope.span)
+            return DocumentSelection(self.corpus, span=scope.span)
         test = f"({{id}} >> {VERSION_SHIFT}) {'IN' if scope.are_wanted else 'NOT IN'} {_LISTED}"
-        return Selection(self.corpus, test, [as_json(scope.listed)], scope.span)
+        return DocumentSelection(self.corpus, test, [as_json(scope.listed)], scope.span)
 
     async def places(self, ids: Sequence[int]) -> dict[int, str]:
         query, listed = f"SELECT rowid, place FROM chunks WHERE rowid IN {_LISTED}", as_json(ids)
@@ -47,6 +50,7 @@ class SqliteHolder(Holder):
         while done < len(versions):
             some = versions[done : done + _ROWS_A_COMMIT]
             done += await self._database.write(partial(_delete_some, some))
+        await self.corpus.forget(list(map(span_of, versions)))
 
 
 def _insert(rows: Sequence[Row], db: Connection) -> None:
