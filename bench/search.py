@@ -100,7 +100,8 @@ async def _recall(shelf: Shelf) -> Table:
         ],
         [
             f"The model-labelled set in bench/data/search.yaml: {len(_SET['passages'])} passages, "
-            "and one right passage a query. The embedding model is all-MiniLM-L6-v2."
+            "and one right passage a query. The embedding model is all-MiniLM-L6-v2.",
+            "The paraphrases were written to avoid their passages' words.",
         ],
     )
 
