@@ -46,7 +46,7 @@ docs: .venv/.test
 	$(BIN)/python docs/generate.py
 
 # All benchmarks, or some: make bench ONLY=reload
-bench: .venv/.bench .venv-peer/.installed
+bench: .venv/.bench .venv/.local .venv-peer/.installed
 	@$(BIN)/python -m bench $(ONLY)
 
 # The benchmarks' peer has its own virtualenv, so that it cannot change Treadle's packages.

@@ -51,7 +51,7 @@ def agent(name, checks, builtin=(), **spec):
     custom = [{"implementation": f"tools/t.py:{each}"} for each in ("trip", "weather", "book")]
     tools = {"custom": custom, "builtin": list(builtin)}
     spec["config"] = {"allow_code_execution": bool(builtin)}
-    return {f"agents/{name}.yaml": agent_file(name, tools=tools, checks=checks, **spec)}
+    return {f"agents/{name}.yaml": agent_file(name, tools=tools, answer_checks=checks, **spec)}
 
 
 FILES = {
@@ -152,7 +152,7 @@ async def test_an_agent_without_checks_has_none(server):
 
 @shared
 async def test_a_check_whose_tool_is_hidden_is_refused(server):
-    text = agent_file("hiding", checks={"claims": True}, tools={"hide": ["final_*"]})
+    text = agent_file("hiding", answer_checks={"claims": True}, tools={"hide": ["final_*"]})
     await server.save("agents/hiding.yaml", text)
 
     assert "needs the tool final_answer" in (await server.agents())["hiding"].error

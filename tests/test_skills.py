@@ -212,7 +212,9 @@ async def test_bindings_choose_by_label_and_version_and_say_when_a_skill_is_acti
     assert "always_active" in refused.texts[-3] and "not_found" in refused.texts[-1]
     assert active(commanded) == ["plain", "style", "tuning"]
     assert active(await say(server, "Hi", session=session, **as_bound)) == active(commanded)
-    warnings = (await server.agents())["bound"].metadata["warnings"]
+    metadata = (await server.agents())["bound"].metadata
+    assert metadata["commands"] == "/other /plain /simple /style /tuning"
+    warnings = metadata["warnings"]
     assert 'no skill "plian" in skills/. Did you mean "plain"?' in warnings
 
 

@@ -147,11 +147,11 @@ async def get(
     artifact = await _find(client, reference, session)
     if output != Path("-"):
         with private_file(output) as file:
-            async for piece in _pieces(client, artifact):
+            async for piece in pieces_of(client, artifact):
                 file.write(piece)
         note(f"Wrote {output}.")
     elif not as_json:
-        async for piece in _pieces(client, artifact):
+        async for piece in pieces_of(client, artifact):
             say_bytes(piece)
     if as_json:
         say_json(artifact)
@@ -187,7 +187,7 @@ async def _find(client: Client, reference: str, session: Metadata) -> pb.Artifac
     return reply.artifact
 
 
-async def _pieces(client: Client, artifact: pb.Artifact) -> AsyncIterator[bytes]:
+async def pieces_of(client: Client, artifact: pb.Artifact) -> AsyncIterator[bytes]:
     request = pb.GetArtifactContentRequest(id=artifact.id, encoding="text")
     offset, digest = 0, hashlib.sha256()
     while offset < artifact.size_bytes:

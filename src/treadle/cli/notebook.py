@@ -13,7 +13,7 @@ from importlib import resources
 from typing import Any
 
 from treadle._proto.loom.v1 import artifact_pb2 as pb
-from treadle.cli.artifacts import _pieces
+from treadle.cli.artifacts import pieces_of
 from treadle.cli.journal_formats import fenced, journal_lines, remark_on
 from treadle.cli.output import note
 from treadle.client import Client
@@ -175,7 +175,7 @@ async def _add_figures(
 
 
 async def _base64(client: Client, artifact: pb.Artifact) -> str:
-    return base64.b64encode(b"".join([each async for each in _pieces(client, artifact)])).decode()
+    return base64.b64encode(b"".join([each async for each in pieces_of(client, artifact)])).decode()
 
 
 def _setup() -> str:

@@ -23,7 +23,7 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.payer import Payer, outside_turns
-from treadle.runtime.scenes import _call
+from treadle.runtime.scenes import side_job
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.switching import usable
 
@@ -144,7 +144,7 @@ class Comparing:
                         await task
 
     async def _score(self, payer: Payer, judging: Agent, rubric: str, case: str) -> float:
-        call = partial(_call, self.models, payer)
+        call = partial(side_job, self.models, payer)
         visit = Visit(payer.owner, payer.agent_id, judging.spec, (), judging.roles, call)
         job = Job("judging", "judge", f"{rubric}\n\n{_JUDGING}", case, _JUDGING_SECONDS)
         try:

@@ -193,6 +193,7 @@ class Lifecycle:
             return
         if (
             ending.outcome == "failed"
+            and not progress.answered
             and turn.agent
             and to_undo(progress.tools.steps, turn.agent.kit)
         ):

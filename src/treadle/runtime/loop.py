@@ -11,10 +11,11 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.briefing import brief
 from treadle.runtime.replying import Replier
 from treadle.runtime.retrieval import Retrieval
+from treadle.runtime.reviewing import review
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
-from treadle.runtime.steps import CallModel, Record, RunTools, next_step
+from treadle.runtime.steps import CallModel, Record, Review, RunTools, next_step
 from treadle.runtime.tool_call import Workshop
 from treadle.runtime.tool_calls import ToolRunner
 from treadle.runtime.turn import Turn
@@ -39,6 +40,8 @@ class TurnLoop:
                     await self._call_model(with_tools)
                 case RunTools(calls):
                     await self._run_tools(calls)
+                case Review():
+                    await review(self.services, self.session, self.turn, self.agent)
                 case Record(bodies):
                     await self.session.append(self.turn, *bodies)
                 case _:

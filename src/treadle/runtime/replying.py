@@ -21,7 +21,7 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import Answer
 from treadle.runtime.payer import in_session
 from treadle.runtime.person import Person
-from treadle.runtime.reviewing import review, reviewer_of
+from treadle.runtime.reviewing import reviewer_of
 from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session
 from treadle.runtime.steps import after_reply
@@ -40,15 +40,6 @@ class Replier:
     services: Services
 
     async def reply(self, with_tools: bool) -> None:
-        """An answer that is stored, if only just before a cancel or a crash, is not asked for."""
-        try:
-            if not self.turn.progress.answered:
-                await self._ask(with_tools)
-        finally:
-            if self.turn.progress.answered:
-                await review(self.services, self.session, self.turn, self.agent)
-
-    async def _ask(self, with_tools: bool) -> None:
         session, turn, agent, memory = self.session, self.turn, self.agent, self.services.memory
         with_tools = with_tools and agent not in self.services.without_tools
         try:

@@ -49,7 +49,7 @@ class Visits:
         agent_id, built = self.registry.serving(agent)
         latest, services = built.agent.latest, self.services
         payer = outside_turns("reply", services.store.usage, owner, agent_id, latest, None)
-        call = partial(_call, services.models, payer)
+        call = partial(side_job, services.models, payer)
         return Visit(owner, agent_id, latest.spec, latest.faculties, latest.roles, call)
 
 
@@ -69,7 +69,7 @@ def _scene(services: Services, session: Session, turn: Turn, agent: Agent, payer
         agent.spec,
         agent.faculties,
         agent.roles,
-        partial(_call, services.models, payer),
+        partial(side_job, services.models, payer),
         session=session.record,
         conversation=session.conversation,
         progress=turn.progress,
@@ -79,7 +79,7 @@ def _scene(services: Services, session: Session, turn: Turn, agent: Agent, payer
     )
 
 
-async def _call(
+async def side_job(
     models: ModelCalls,
     payer: Payer,
     purpose: Purpose,

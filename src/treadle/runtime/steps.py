@@ -34,16 +34,23 @@ class RunTools:
 
 
 @dataclass(frozen=True, slots=True)
+class Review:
+    """Check the answer."""
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     bodies: Sequence[Body]
 
 
-def next_step(progress: Progress, config: ConfigSpec) -> CallModel | RunTools | Record | Ended:
+def next_step(
+    progress: Progress, config: ConfigSpec
+) -> CallModel | RunTools | Review | Record | Ended:
     """Ended says how the turn has ended, or has to."""
     if ending := progress.ended or progress.failing:
         return ending
-    if progress.answered:  # the Replier then goes on with its checks, and asks for no reply
-        return CallModel(with_tools=False)
+    if progress.answered:
+        return Review()
     if calls := progress.tools.open_calls:
         refusals = _refusals(progress, config)
         return Record(refusals) if refusals else RunTools(calls)

@@ -142,7 +142,7 @@ class AgentSpec(Spec):
     backend_path: str = Field("", description="The same, from a file of `kind: Backend`.")
     patterns_dir: str = Field("", description="A folder of the project. Default: `patterns`.")
     knowledge: KnowledgeSpec | None = Field(None, description="Documents that it can search.")
-    checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
+    answer_checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
     ephemeral_agents: Annotated[tuple[EphemeralAgentSpec, ...], not_yet("sub-agents")] = ()
     observability: ObservabilitySpec = Field(ObservabilitySpec(), description="What is exported.")
 

@@ -17,6 +17,7 @@ from treadle.core.entries import Ended
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import clip_bytes
+from treadle.knowledge.skills.skills import Skills
 from treadle.registry.slots import Slot
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
@@ -168,6 +169,11 @@ def _info(slot: Slot[Deployment], counts: dict[str, AgentCounts]) -> pb.AgentInf
         warnings = clip_bytes("\n".join(map(str, built.warnings)), _TEXT_BYTES)
         info.metadata.update(shown.metadata)
         info.metadata.update(description=shown.description, model=built.agent.model.label)
+        skills = (each for each in built.agent.faculties if isinstance(each, Skills))
+        commands = [c for each in skills for bound in each.bound.values() for c in bound.commands]
+        info.metadata.update(
+            {"commands": clip_bytes(" ".join(commands), _TEXT_BYTES)} if commands else {}
+        )
         degraded = clip_bytes("\n".join(built.agent.problems()), _TEXT_BYTES)
         info.metadata.update({"degraded": degraded} if degraded else {})
         info.metadata.update({"warnings": warnings} if warnings else {})

@@ -30,14 +30,17 @@ def interact(conversation: Conversation) -> None:
 
 def _obey(conversation: Conversation, line: str) -> bool:
     """Returns whether the chat goes on."""
+    of_skills = conversation.agent.metadata["commands"].split()
     match line.strip():
         case "/exit" | "/quit":
             return False
         case "/new":
             conversation.session = ""
             note("The next message starts a new session.")
-        case command if _COMMAND.fullmatch(command):
+        case command if _COMMAND.fullmatch(command) and command not in of_skills:
             note(_HELP if command == "/help" else f"There is no command {command}. {_HELP}")
+            if of_skills:
+                note(f"The agent's skills: {', '.join(of_skills)}")
         case text if text:
             conversation.ask(line)
     return True

@@ -34,7 +34,7 @@ class _Opinion(Struct):
 
 
 async def judge(scene: Scene, evidence: Evidence, artifacts: Artifacts) -> Judgement:
-    keys = scene.spec.checks
+    keys = scene.spec.answer_checks
     instructions = _INSTRUCTIONS.format(criteria=keys.criteria.strip() or _CRITERIA)
     try:
         figures = await _figures(scene, evidence.asked_at, artifacts) if keys.judge_figures else {}

@@ -15,7 +15,7 @@ from treadle.knowledge.checks.plans import plan_report
 from treadle.knowledge.checks.tools import final_answer, final_answer_in, present_plan
 from treadle.knowledge.faculty import Blueprint, Faculty, Keeper
 from treadle.knowledge.scene import Scene
-from treadle.spec.checks import ChecksSpec
+from treadle.spec.answer_checks import ChecksSpec
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
 from treadle.tools.policy import is_named
@@ -29,11 +29,11 @@ _UNHEARD = Judgement("abstain", "The turn was stopped before the judge had answe
 class CheckKeeper(Keeper):
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
         definition = blueprint.definition
-        keys, hidden = definition.spec.checks, definition.spec.tools.hide
+        keys, hidden = definition.spec.answer_checks, definition.spec.tools.hide
         for key, tool in (("claims", FINAL_ANSWER), ("plan", PRESENT_PLAN)):
             if getattr(keys, key) and is_named([tool], hidden):
                 message = f'"{key}" needs the tool {tool}, which tools.hide hides. Remove one.'
-                blueprint.report.error(definition.place("checks", key), message)
+                blueprint.report.error(definition.place("answer_checks", key), message)
         is_on = keys.claims or keys.ids or keys.plan or keys.judge
         return Checker(keys, self.site.host) if is_on else None
 

@@ -13,7 +13,7 @@ from treadle.spec.backend_reader import backend_file_of
 from treadle.spec.problems import Report
 from treadle.spec.project import Definition, Sources
 from treadle.tools.files.folder import Folder
-from treadle.tools.files.guard import Guard, project_stays_closed, real
+from treadle.tools.files.guard import project_stays_closed, real
 from treadle.tools.files.tools import FileMethods
 from treadle.tools.files.workspace import Workspace, as_tool_errors, granted_folders
 from treadle.tools.function import FunctionTool
@@ -27,7 +27,7 @@ class FileTools:
     builtins: Collection[str] = ("file_read", "file_write", "workspace")
 
     def __init__(self, host: Host) -> None:
-        self._host, self.guard = host, Guard(host.settings)
+        self._host, self.guard = host, host.guard
 
     def supply(
         self, definition: Definition, sources: Sources, report: Report

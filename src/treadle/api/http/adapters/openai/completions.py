@@ -118,7 +118,9 @@ class _Answer:
                 # A program reads an answer that has a schema, so nothing else may be in it.
                 # And one with a made-up id must not be seen before it is sent back.
                 agent = turn.agent
-                is_held = not agent or agent.model.settings.output_schema or agent.spec.checks.ids
+                is_held = (
+                    not agent or agent.model.settings.output_schema or agent.spec.answer_checks.ids
+                )
                 text = "" if is_held else transcript.tell(event)
                 yield self._chunk({"content": text}) if text else b""
             turn.raise_if_failed()
