@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -56,7 +57,8 @@ async def read_message(
         adapt(fields, call)
     await by_size(size, lambda: _fill(message, fields))
     for name, value in request.path_params.items():
-        setattr(message, name, value)
+        *outer, last = name.split(".")
+        setattr(reduce(getattr, outer, message), last, value)
 
 
 def field_named(message: Any, name: str) -> FieldDescriptor | None:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from treadle.api.http.routes import Refusal, Route
 
-VARIABLE = re.compile(r"\{(\w+)(:path)?\}")
+VARIABLE = re.compile(r"\{([\w.]+)(:path)?\}")  # a dot leads into a field of the request
 
 
 class Router:
@@ -19,7 +19,8 @@ class Router:
         for pattern, route in self._patterns:
             is_probe = method == "HEAD" and route.method == "GET" and route.rule.role == "anyone"
             if (is_probe or route.method == method) and (found := pattern.fullmatch(path)):
-                return route, found.groupdict()
+                names = (name for name, _ in VARIABLE.findall(route.path))
+                return route, dict(zip(names, found.groups(), strict=True))
         return None, {}
 
     def methods(self, path: str) -> list[str]:
@@ -37,6 +38,6 @@ def _pattern(path: str) -> re.Pattern[str]:
     source, end = "", 0
     for found in VARIABLE.finditer(path):
         source += re.escape(path[end : found.start()])
-        source += f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})"
+        source += f"({'.+' if found[2] else '[^/]+'})"
         end = found.end()
     return re.compile(source + re.escape(path[end:]) + "/?")

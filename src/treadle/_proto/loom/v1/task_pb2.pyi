@@ -3,6 +3,1421 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from treadle._proto.loom.v1 import agent_pb2 as _agent_pb2
+from treadle._proto.loom.v1 import output_policy_pb2 as _output_policy_pb2
+import builtins as _builtins
+import sys
+import typing as _typing
+
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _TaskStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_STATUS_UNSPECIFIED: _TaskStatus.ValueType  # 0
+    TASK_STATUS_OPEN: _TaskStatus.ValueType  # 1
+    TASK_STATUS_IN_PROGRESS: _TaskStatus.ValueType  # 2
+    TASK_STATUS_BLOCKED: _TaskStatus.ValueType  # 3
+    TASK_STATUS_DONE: _TaskStatus.ValueType  # 4
+    TASK_STATUS_DEFERRED: _TaskStatus.ValueType  # 5
+    TASK_STATUS_CANCELLED: _TaskStatus.ValueType  # 6
+
+class TaskStatus(_TaskStatus, metaclass=_TaskStatusEnumTypeWrapper): ...
+
+TASK_STATUS_UNSPECIFIED: TaskStatus.ValueType  # 0
+TASK_STATUS_OPEN: TaskStatus.ValueType  # 1
+TASK_STATUS_IN_PROGRESS: TaskStatus.ValueType  # 2
+TASK_STATUS_BLOCKED: TaskStatus.ValueType  # 3
+TASK_STATUS_DONE: TaskStatus.ValueType  # 4
+TASK_STATUS_DEFERRED: TaskStatus.ValueType  # 5
+TASK_STATUS_CANCELLED: TaskStatus.ValueType  # 6
+Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
+
+class _TaskPriority:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskPriorityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskPriority.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_PRIORITY_UNSPECIFIED: _TaskPriority.ValueType  # 0
+    TASK_PRIORITY_CRITICAL: _TaskPriority.ValueType  # 1
+    TASK_PRIORITY_HIGH: _TaskPriority.ValueType  # 2
+    TASK_PRIORITY_MEDIUM: _TaskPriority.ValueType  # 3
+    TASK_PRIORITY_LOW: _TaskPriority.ValueType  # 4
+    TASK_PRIORITY_BACKLOG: _TaskPriority.ValueType  # 5
+
+class TaskPriority(_TaskPriority, metaclass=_TaskPriorityEnumTypeWrapper): ...
+
+TASK_PRIORITY_UNSPECIFIED: TaskPriority.ValueType  # 0
+TASK_PRIORITY_CRITICAL: TaskPriority.ValueType  # 1
+TASK_PRIORITY_HIGH: TaskPriority.ValueType  # 2
+TASK_PRIORITY_MEDIUM: TaskPriority.ValueType  # 3
+TASK_PRIORITY_LOW: TaskPriority.ValueType  # 4
+TASK_PRIORITY_BACKLOG: TaskPriority.ValueType  # 5
+Global___TaskPriority: _TypeAlias = TaskPriority  # noqa: Y015
+
+class _TaskCategory:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskCategoryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskCategory.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_CATEGORY_UNSPECIFIED: _TaskCategory.ValueType  # 0
+    TASK_CATEGORY_RESEARCH: _TaskCategory.ValueType  # 1
+    TASK_CATEGORY_ANALYSIS: _TaskCategory.ValueType  # 2
+    TASK_CATEGORY_IMPLEMENTATION: _TaskCategory.ValueType  # 3
+    TASK_CATEGORY_REVIEW: _TaskCategory.ValueType  # 4
+    TASK_CATEGORY_WRITING: _TaskCategory.ValueType  # 5
+    TASK_CATEGORY_DECISION: _TaskCategory.ValueType  # 6
+    TASK_CATEGORY_INVESTIGATION: _TaskCategory.ValueType  # 7
+    TASK_CATEGORY_PLANNING: _TaskCategory.ValueType  # 8
+    TASK_CATEGORY_OTHER: _TaskCategory.ValueType  # 9
+
+class TaskCategory(_TaskCategory, metaclass=_TaskCategoryEnumTypeWrapper): ...
+
+TASK_CATEGORY_UNSPECIFIED: TaskCategory.ValueType  # 0
+TASK_CATEGORY_RESEARCH: TaskCategory.ValueType  # 1
+TASK_CATEGORY_ANALYSIS: TaskCategory.ValueType  # 2
+TASK_CATEGORY_IMPLEMENTATION: TaskCategory.ValueType  # 3
+TASK_CATEGORY_REVIEW: TaskCategory.ValueType  # 4
+TASK_CATEGORY_WRITING: TaskCategory.ValueType  # 5
+TASK_CATEGORY_DECISION: TaskCategory.ValueType  # 6
+TASK_CATEGORY_INVESTIGATION: TaskCategory.ValueType  # 7
+TASK_CATEGORY_PLANNING: TaskCategory.ValueType  # 8
+TASK_CATEGORY_OTHER: TaskCategory.ValueType  # 9
+Global___TaskCategory: _TypeAlias = TaskCategory  # noqa: Y015
+
+class _TaskDependencyType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskDependencyTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskDependencyType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_DEPENDENCY_TYPE_UNSPECIFIED: _TaskDependencyType.ValueType  # 0
+    TASK_DEPENDENCY_TYPE_BLOCKS: _TaskDependencyType.ValueType  # 1
+    TASK_DEPENDENCY_TYPE_PARENT_CHILD: _TaskDependencyType.ValueType  # 2
+    TASK_DEPENDENCY_TYPE_DISCOVERED_FROM: _TaskDependencyType.ValueType  # 3
+    TASK_DEPENDENCY_TYPE_RELATED: _TaskDependencyType.ValueType  # 4
+
+class TaskDependencyType(_TaskDependencyType, metaclass=_TaskDependencyTypeEnumTypeWrapper):
+    """DISCOVERED_FROM and RELATED hold nothing up."""
+
+TASK_DEPENDENCY_TYPE_UNSPECIFIED: TaskDependencyType.ValueType  # 0
+TASK_DEPENDENCY_TYPE_BLOCKS: TaskDependencyType.ValueType  # 1
+TASK_DEPENDENCY_TYPE_PARENT_CHILD: TaskDependencyType.ValueType  # 2
+TASK_DEPENDENCY_TYPE_DISCOVERED_FROM: TaskDependencyType.ValueType  # 3
+TASK_DEPENDENCY_TYPE_RELATED: TaskDependencyType.ValueType  # 4
+Global___TaskDependencyType: _TypeAlias = TaskDependencyType  # noqa: Y015
+
+@_typing.final
+class Task(_message.Message):
+    """A piece of work. Times are Unix seconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    OBJECTIVE_FIELD_NUMBER: _builtins.int
+    APPROACH_FIELD_NUMBER: _builtins.int
+    ACCEPTANCE_CRITERIA_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    OWNER_AGENT_ID_FIELD_NUMBER: _builtins.int
+    ASSIGNEE_AGENT_ID_FIELD_NUMBER: _builtins.int
+    CLAIMED_BY_SESSION_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    UPDATED_AT_FIELD_NUMBER: _builtins.int
+    CLAIMED_AT_FIELD_NUMBER: _builtins.int
+    CLOSED_AT_FIELD_NUMBER: _builtins.int
+    CLOSE_REASON_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    CHILD_IDS_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    COMPACTION_LEVEL_FIELD_NUMBER: _builtins.int
+    COMPACTED_SUMMARY_FIELD_NUMBER: _builtins.int
+    OUTPUT_POLICY_FIELD_NUMBER: _builtins.int
+    ESTIMATED_EFFORT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Such as t12. The server counts them for each user, and never uses one again."""
+    title: _builtins.str
+    description: _builtins.str
+    objective: _builtins.str
+    approach: _builtins.str
+    acceptance_criteria: _builtins.str
+    notes: _builtins.str
+    status: Global___TaskStatus.ValueType
+    """BLOCKED while it waits for other tasks, or if it was set to that."""
+    priority: Global___TaskPriority.ValueType
+    """Default: MEDIUM."""
+    category: Global___TaskCategory.ValueType
+    owner_agent_id: _builtins.str
+    """The name of the agent that made it."""
+    assignee_agent_id: _builtins.str
+    """The name of the agent that claimed it, else of the only one that may."""
+    claimed_by_session: _builtins.str
+    """The claim lapses when this session is deleted."""
+    created_at: _builtins.int
+    updated_at: _builtins.int
+    claimed_at: _builtins.int
+    closed_at: _builtins.int
+    close_reason: _builtins.str
+    """Why it was closed, cancelled, deferred or blocked."""
+    parent_id: _builtins.str
+    """A parent waits for its subtasks, and they wait for whatever it depends on."""
+    board_id: _builtins.str
+    """Default: its parent's, else its owner agent's, else "default". It cannot change."""
+    compaction_level: _builtins.int
+    """No effect."""
+    compacted_summary: _builtins.str
+    """No effect."""
+    estimated_effort: _builtins.str
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def child_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Kept as given."""
+
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def output_policy(self) -> _output_policy_pb2.OutputPolicy:
+        """No effect."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        title: _builtins.str = ...,
+        description: _builtins.str = ...,
+        objective: _builtins.str = ...,
+        approach: _builtins.str = ...,
+        acceptance_criteria: _builtins.str = ...,
+        notes: _builtins.str = ...,
+        status: Global___TaskStatus.ValueType = ...,
+        priority: Global___TaskPriority.ValueType = ...,
+        category: Global___TaskCategory.ValueType = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        owner_agent_id: _builtins.str = ...,
+        assignee_agent_id: _builtins.str = ...,
+        claimed_by_session: _builtins.str = ...,
+        created_at: _builtins.int = ...,
+        updated_at: _builtins.int = ...,
+        claimed_at: _builtins.int = ...,
+        closed_at: _builtins.int = ...,
+        close_reason: _builtins.str = ...,
+        parent_id: _builtins.str = ...,
+        child_ids: _abc.Iterable[_builtins.str] | None = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        board_id: _builtins.str = ...,
+        compaction_level: _builtins.int = ...,
+        compacted_summary: _builtins.str = ...,
+        output_policy: _output_policy_pb2.OutputPolicy | None = ...,
+        estimated_effort: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["output_policy", b"output_policy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acceptance_criteria", b"acceptance_criteria", "approach", b"approach", "assignee_agent_id", b"assignee_agent_id", "board_id", b"board_id", "category", b"category", "child_ids", b"child_ids", "claimed_at", b"claimed_at", "claimed_by_session", b"claimed_by_session", "close_reason", b"close_reason", "closed_at", b"closed_at", "compacted_summary", b"compacted_summary", "compaction_level", b"compaction_level", "created_at", b"created_at", "description", b"description", "entity_ids", b"entity_ids", "estimated_effort", b"estimated_effort", "id", b"id", "metadata", b"metadata", "notes", b"notes", "objective", b"objective", "output_policy", b"output_policy", "owner_agent_id", b"owner_agent_id", "parent_id", b"parent_id", "priority", b"priority", "status", b"status", "tags", b"tags", "title", b"title", "updated_at", b"updated_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class TaskDependency(_message.Message):
+    """A link between two tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FROM_TASK_ID_FIELD_NUMBER: _builtins.int
+    TO_TASK_ID_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    CREATED_BY_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    from_task_id: _builtins.str
+    """The task that waits, or the subtask."""
+    to_task_id: _builtins.str
+    """The task that is waited for, or the parent."""
+    type: Global___TaskDependencyType.ValueType
+    """Default: BLOCKS."""
+    created_at: _builtins.int
+    created_by: _builtins.str
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        from_task_id: _builtins.str = ...,
+        to_task_id: _builtins.str = ...,
+        type: Global___TaskDependencyType.ValueType = ...,
+        created_at: _builtins.int = ...,
+        created_by: _builtins.str = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "created_by", b"created_by", "from_task_id", b"from_task_id", "metadata", b"metadata", "to_task_id", b"to_task_id", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskDependency: _TypeAlias = TaskDependency  # noqa: Y015
+
+@_typing.final
+class TaskBoard(_message.Message):
+    """A user's set of tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
+    LANES_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Default: its name."""
+    name: _builtins.str
+    workflow_id: _builtins.str
+    """Kept as given."""
+    created_at: _builtins.int
+    @_builtins.property
+    def lanes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskLane]:
+        """Default: one for each status."""
+
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        workflow_id: _builtins.str = ...,
+        lanes: _abc.Iterable[Global___TaskLane] | None = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        created_at: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "id", b"id", "lanes", b"lanes", "metadata", b"metadata", "name", b"name", "workflow_id", b"workflow_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskBoard: _TypeAlias = TaskBoard  # noqa: Y015
+
+@_typing.final
+class TaskLane(_message.Message):
+    """The tasks of one status."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    TASK_IDS_FIELD_NUMBER: _builtins.int
+    WIP_LIMIT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    status: Global___TaskStatus.ValueType
+    wip_limit: _builtins.int
+    """The most tasks that may be claimed at once. Only for IN_PROGRESS."""
+    @_builtins.property
+    def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Set by the server."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        status: Global___TaskStatus.ValueType = ...,
+        task_ids: _abc.Iterable[_builtins.str] | None = ...,
+        wip_limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "status", b"status", "task_ids", b"task_ids", "wip_limit", b"wip_limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskLane: _TypeAlias = TaskLane  # noqa: Y015
+
+@_typing.final
+class CreateTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateTaskRequest: _TypeAlias = CreateTaskRequest  # noqa: Y015
+
+@_typing.final
+class CreateTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateTaskResponse: _TypeAlias = CreateTaskResponse  # noqa: Y015
+
+@_typing.final
+class GetTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetTaskRequest: _TypeAlias = GetTaskRequest  # noqa: Y015
+
+@_typing.final
+class GetTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    DEPENDENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    @_builtins.property
+    def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskDependency]: ...
+    @_builtins.property
+    def dependents(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskDependency]: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+        dependencies: _abc.Iterable[Global___TaskDependency] | None = ...,
+        dependents: _abc.Iterable[Global___TaskDependency] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "dependents", b"dependents", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetTaskResponse: _TypeAlias = GetTaskResponse  # noqa: Y015
+
+@_typing.final
+class UpdateTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    @_builtins.property
+    def update_mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fields to set. Default: those that are not empty."""
+
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+        update_mask: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateTaskRequest: _TypeAlias = UpdateTaskRequest  # noqa: Y015
+
+@_typing.final
+class UpdateTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateTaskResponse: _TypeAlias = UpdateTaskResponse  # noqa: Y015
+
+@_typing.final
+class DeleteTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteTaskRequest: _TypeAlias = DeleteTaskRequest  # noqa: Y015
+
+@_typing.final
+class DeleteTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteTaskResponse: _TypeAlias = DeleteTaskResponse  # noqa: Y015
+
+@_typing.final
+class ListTasksRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    ASSIGNEE_AGENT_ID_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    board_id: _builtins.str
+    """Default: every board."""
+    status: Global___TaskStatus.ValueType
+    priority: Global___TaskPriority.ValueType
+    category: Global___TaskCategory.ValueType
+    assignee_agent_id: _builtins.str
+    parent_id: _builtins.str
+    query: _builtins.str
+    """Words that must all occur in a task's texts or tags, in any case."""
+    limit: _builtins.int
+    """Default 50, at most 500."""
+    offset: _builtins.int
+    def __init__(
+        self,
+        *,
+        board_id: _builtins.str = ...,
+        status: Global___TaskStatus.ValueType = ...,
+        priority: Global___TaskPriority.ValueType = ...,
+        category: Global___TaskCategory.ValueType = ...,
+        assignee_agent_id: _builtins.str = ...,
+        parent_id: _builtins.str = ...,
+        query: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignee_agent_id", b"assignee_agent_id", "board_id", b"board_id", "category", b"category", "limit", b"limit", "offset", b"offset", "parent_id", b"parent_id", "priority", b"priority", "query", b"query", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTasksRequest: _TypeAlias = ListTasksRequest  # noqa: Y015
+
+@_typing.final
+class ListTasksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: _builtins.int
+    TOTAL_COUNT_FIELD_NUMBER: _builtins.int
+    total_count: _builtins.int
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    def __init__(
+        self,
+        *,
+        tasks: _abc.Iterable[Global___Task] | None = ...,
+        total_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tasks", b"tasks", "total_count", b"total_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
+
+@_typing.final
+class ClaimTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    agent_id: _builtins.str
+    session_id: _builtins.str
+    """Optional. One of the caller's sessions."""
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "session_id", b"session_id", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimTaskRequest: _TypeAlias = ClaimTaskRequest  # noqa: Y015
+
+@_typing.final
+class ClaimTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    SUCCESS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    success: _builtins.bool
+    error: _builtins.str
+    """Why the claim failed."""
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+        success: _builtins.bool = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "success", b"success", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimTaskResponse: _TypeAlias = ClaimTaskResponse  # noqa: Y015
+
+@_typing.final
+class ReleaseTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    session_id: _builtins.str
+    """If given, the claim must be this session's."""
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseTaskRequest: _TypeAlias = ReleaseTaskRequest  # noqa: Y015
+
+@_typing.final
+class ReleaseTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseTaskResponse: _TypeAlias = ReleaseTaskResponse  # noqa: Y015
+
+@_typing.final
+class CloseTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    CLOSE_REASON_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    close_reason: _builtins.str
+    output: _builtins.str
+    """Kept in the task's metadata, as "output"."""
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        close_reason: _builtins.str = ...,
+        output: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_reason", b"close_reason", "output", b"output", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CloseTaskRequest: _TypeAlias = CloseTaskRequest  # noqa: Y015
+
+@_typing.final
+class CloseTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    VALIDATION_FEEDBACK_FIELD_NUMBER: _builtins.int
+    VALIDATION_PASSED_FIELD_NUMBER: _builtins.int
+    validation_feedback: _builtins.str
+    validation_passed: _builtins.bool
+    """Nothing is checked, so this is true only of a task with no acceptance criteria."""
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+        validation_feedback: _builtins.str = ...,
+        validation_passed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task", "validation_feedback", b"validation_feedback", "validation_passed", b"validation_passed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CloseTaskResponse: _TypeAlias = CloseTaskResponse  # noqa: Y015
+
+@_typing.final
+class TransitionTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    NEW_STATUS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    new_status: Global___TaskStatus.ValueType
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        new_status: Global___TaskStatus.ValueType = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["new_status", b"new_status", "reason", b"reason", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TransitionTaskRequest: _TypeAlias = TransitionTaskRequest  # noqa: Y015
+
+@_typing.final
+class TransitionTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TransitionTaskResponse: _TypeAlias = TransitionTaskResponse  # noqa: Y015
+
+@_typing.final
+class AddTaskDependencyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPENDENCY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dependency(self) -> Global___TaskDependency: ...
+    def __init__(
+        self,
+        *,
+        dependency: Global___TaskDependency | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dependency", b"dependency"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependency", b"dependency"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddTaskDependencyRequest: _TypeAlias = AddTaskDependencyRequest  # noqa: Y015
+
+@_typing.final
+class AddTaskDependencyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPENDENCY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dependency(self) -> Global___TaskDependency: ...
+    def __init__(
+        self,
+        *,
+        dependency: Global___TaskDependency | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dependency", b"dependency"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependency", b"dependency"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddTaskDependencyResponse: _TypeAlias = AddTaskDependencyResponse  # noqa: Y015
+
+@_typing.final
+class RemoveTaskDependencyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_TASK_ID_FIELD_NUMBER: _builtins.int
+    TO_TASK_ID_FIELD_NUMBER: _builtins.int
+    from_task_id: _builtins.str
+    to_task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        from_task_id: _builtins.str = ...,
+        to_task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_task_id", b"from_task_id", "to_task_id", b"to_task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveTaskDependencyRequest: _TypeAlias = RemoveTaskDependencyRequest  # noqa: Y015
+
+@_typing.final
+class RemoveTaskDependencyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveTaskDependencyResponse: _TypeAlias = RemoveTaskDependencyResponse  # noqa: Y015
+
+@_typing.final
+class GetReadyFrontRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    MIN_PRIORITY_FIELD_NUMBER: _builtins.int
+    MAX_RESULTS_FIELD_NUMBER: _builtins.int
+    board_id: _builtins.str
+    agent_id: _builtins.str
+    """Leaves out tasks that are assigned to other agents."""
+    min_priority: Global___TaskPriority.ValueType
+    """Leaves out less urgent tasks."""
+    max_results: _builtins.int
+    """Default 50, at most 500."""
+    def __init__(
+        self,
+        *,
+        board_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        min_priority: Global___TaskPriority.ValueType = ...,
+        max_results: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "board_id", b"board_id", "max_results", b"max_results", "min_priority", b"min_priority"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReadyFrontRequest: _TypeAlias = GetReadyFrontRequest  # noqa: Y015
+
+@_typing.final
+class GetReadyFrontResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READY_TASKS_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ready_tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def stats(self) -> Global___TaskBoardStats: ...
+    def __init__(
+        self,
+        *,
+        ready_tasks: _abc.Iterable[Global___Task] | None = ...,
+        stats: Global___TaskBoardStats | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ready_tasks", b"ready_tasks", "stats", b"stats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReadyFrontResponse: _TypeAlias = GetReadyFrontResponse  # noqa: Y015
+
+@_typing.final
+class TaskBoardStats(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    OPEN_FIELD_NUMBER: _builtins.int
+    IN_PROGRESS_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    DEFERRED_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    open: _builtins.int
+    in_progress: _builtins.int
+    blocked: _builtins.int
+    done: _builtins.int
+    deferred: _builtins.int
+    cancelled: _builtins.int
+    def __init__(
+        self,
+        *,
+        total: _builtins.int = ...,
+        open: _builtins.int = ...,
+        in_progress: _builtins.int = ...,
+        blocked: _builtins.int = ...,
+        done: _builtins.int = ...,
+        deferred: _builtins.int = ...,
+        cancelled: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked", "cancelled", b"cancelled", "deferred", b"deferred", "done", b"done", "in_progress", b"in_progress", "open", b"open", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskBoardStats: _TypeAlias = TaskBoardStats  # noqa: Y015
+
+@_typing.final
+class GetBlockedTasksRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    board_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        board_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board_id", b"board_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBlockedTasksRequest: _TypeAlias = GetBlockedTasksRequest  # noqa: Y015
+
+@_typing.final
+class GetBlockedTasksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class BlockersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___BlockerList: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___BlockerList | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BLOCKED_TASKS_FIELD_NUMBER: _builtins.int
+    BLOCKERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def blocked_tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def blockers(self) -> _containers.MessageMap[_builtins.str, Global___BlockerList]:
+        """By task id; at most 50 for each."""
+
+    def __init__(
+        self,
+        *,
+        blocked_tasks: _abc.Iterable[Global___Task] | None = ...,
+        blockers: _abc.Mapping[_builtins.str, Global___BlockerList] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_tasks", b"blocked_tasks", "blockers", b"blockers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBlockedTasksResponse: _TypeAlias = GetBlockedTasksResponse  # noqa: Y015
+
+@_typing.final
+class BlockerList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        task_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_ids", b"task_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BlockerList: _TypeAlias = BlockerList  # noqa: Y015
+
+@_typing.final
+class CreateBoardRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def board(self) -> Global___TaskBoard: ...
+    def __init__(
+        self,
+        *,
+        board: Global___TaskBoard | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateBoardRequest: _TypeAlias = CreateBoardRequest  # noqa: Y015
+
+@_typing.final
+class CreateBoardResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def board(self) -> Global___TaskBoard: ...
+    def __init__(
+        self,
+        *,
+        board: Global___TaskBoard | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateBoardResponse: _TypeAlias = CreateBoardResponse  # noqa: Y015
+
+@_typing.final
+class GetBoardRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    board_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        board_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board_id", b"board_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBoardRequest: _TypeAlias = GetBoardRequest  # noqa: Y015
+
+@_typing.final
+class GetBoardResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def board(self) -> Global___TaskBoard: ...
+    @_builtins.property
+    def stats(self) -> Global___TaskBoardStats: ...
+    def __init__(
+        self,
+        *,
+        board: Global___TaskBoard | None = ...,
+        stats: Global___TaskBoardStats | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "stats", b"stats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBoardResponse: _TypeAlias = GetBoardResponse  # noqa: Y015
+
+@_typing.final
+class ListBoardsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBoardsRequest: _TypeAlias = ListBoardsRequest  # noqa: Y015
+
+@_typing.final
+class ListBoardsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def boards(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskBoard]: ...
+    def __init__(
+        self,
+        *,
+        boards: _abc.Iterable[Global___TaskBoard] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBoardsResponse: _TypeAlias = ListBoardsResponse  # noqa: Y015
+
+@_typing.final
+class DecomposeTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GOAL_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    PARENT_TASK_ID_FIELD_NUMBER: _builtins.int
+    MAX_DEPTH_FIELD_NUMBER: _builtins.int
+    STRATEGY_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    goal: _builtins.str
+    """Default: the parent task."""
+    context: _builtins.str
+    board_id: _builtins.str
+    """Default: the parent's, else the agent's."""
+    parent_task_id: _builtins.str
+    max_depth: _builtins.int
+    """Levels of tasks, counted from the top of the board. Default: the agent's."""
+    strategy: _agent_pb2.DecomposeStrategy.ValueType
+    agent_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        goal: _builtins.str = ...,
+        context: _builtins.str = ...,
+        board_id: _builtins.str = ...,
+        parent_task_id: _builtins.str = ...,
+        max_depth: _builtins.int = ...,
+        strategy: _agent_pb2.DecomposeStrategy.ValueType = ...,
+        agent_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "board_id", b"board_id", "context", b"context", "goal", b"goal", "max_depth", b"max_depth", "parent_task_id", b"parent_task_id", "strategy", b"strategy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecomposeTaskRequest: _TypeAlias = DecomposeTaskRequest  # noqa: Y015
+
+@_typing.final
+class DecomposeTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    BOARD_FIELD_NUMBER: _builtins.int
+    reasoning: _builtins.str
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskDependency]: ...
+    @_builtins.property
+    def board(self) -> Global___TaskBoard: ...
+    def __init__(
+        self,
+        *,
+        tasks: _abc.Iterable[Global___Task] | None = ...,
+        dependencies: _abc.Iterable[Global___TaskDependency] | None = ...,
+        reasoning: _builtins.str = ...,
+        board: Global___TaskBoard | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "dependencies", b"dependencies", "reasoning", b"reasoning", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecomposeTaskResponse: _TypeAlias = DecomposeTaskResponse  # noqa: Y015
+
+@_typing.final
+class GetTaskContextRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    board_id: _builtins.str
+    """Default: the agent's."""
+    max_tokens: _builtins.int
+    """Of board_summary. Default: the agent's context_budget_tokens."""
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        board_id: _builtins.str = ...,
+        max_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "board_id", b"board_id", "max_tokens", b"max_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetTaskContextRequest: _TypeAlias = GetTaskContextRequest  # noqa: Y015
+
+@_typing.final
+class TaskContext(_message.Message):
+    """An agent's view of a board. Each list has at most 10 tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURRENT_TASKS_FIELD_NUMBER: _builtins.int
+    READY_TASKS_FIELD_NUMBER: _builtins.int
+    BLOCKED_BY_ME_FIELD_NUMBER: _builtins.int
+    BLOCKING_ME_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    BOARD_SUMMARY_FIELD_NUMBER: _builtins.int
+    board_summary: _builtins.str
+    @_builtins.property
+    def current_tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def ready_tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def blocked_by_me(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
+        """Tasks that wait for the current ones."""
+
+    @_builtins.property
+    def blocking_me(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
+        """Tasks that the current ones wait for."""
+
+    @_builtins.property
+    def stats(self) -> Global___TaskBoardStats: ...
+    def __init__(
+        self,
+        *,
+        current_tasks: _abc.Iterable[Global___Task] | None = ...,
+        ready_tasks: _abc.Iterable[Global___Task] | None = ...,
+        blocked_by_me: _abc.Iterable[Global___Task] | None = ...,
+        blocking_me: _abc.Iterable[Global___Task] | None = ...,
+        stats: Global___TaskBoardStats | None = ...,
+        board_summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by_me", b"blocked_by_me", "blocking_me", b"blocking_me", "board_summary", b"board_summary", "current_tasks", b"current_tasks", "ready_tasks", b"ready_tasks", "stats", b"stats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskContext: _TypeAlias = TaskContext  # noqa: Y015
+
+@_typing.final
+class StreamTaskUpdatesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    board_id: _builtins.str
+    """Default: every board."""
+    agent_id: _builtins.str
+    """Only changes that this agent made."""
+    def __init__(
+        self,
+        *,
+        board_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "board_id", b"board_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamTaskUpdatesRequest: _TypeAlias = StreamTaskUpdatesRequest  # noqa: Y015
+
+@_typing.final
+class TaskUpdate(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    TIMESTAMP_FIELD_NUMBER: _builtins.int
+    action: _builtins.str
+    """created, updated, claimed, released, closed, transitioned, blocked, unblocked or deleted."""
+    agent_id: _builtins.str
+    timestamp: _builtins.int
+    @_builtins.property
+    def task(self) -> Global___Task:
+        """As it is when this is sent. Of a deleted task, only the id and the board."""
+
+    def __init__(
+        self,
+        *,
+        task: Global___Task | None = ...,
+        action: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        timestamp: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "agent_id", b"agent_id", "task", b"task", "timestamp", b"timestamp"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskUpdate: _TypeAlias = TaskUpdate  # noqa: Y015

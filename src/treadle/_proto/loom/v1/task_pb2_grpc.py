@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.loom.v1 import task_pb2 as loom_dot_v1_dot_task__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class TaskServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """Boards of tasks, which belong to a user and outlast sessions.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,338 @@ class TaskServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.CreateTask = channel.unary_unary(
+                '/loom.v1.TaskService/CreateTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.CreateTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.CreateTaskResponse.FromString,
+                _registered_method=True)
+        self.GetTask = channel.unary_unary(
+                '/loom.v1.TaskService/GetTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.GetTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.GetTaskResponse.FromString,
+                _registered_method=True)
+        self.UpdateTask = channel.unary_unary(
+                '/loom.v1.TaskService/UpdateTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.UpdateTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.UpdateTaskResponse.FromString,
+                _registered_method=True)
+        self.DeleteTask = channel.unary_unary(
+                '/loom.v1.TaskService/DeleteTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.DeleteTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.DeleteTaskResponse.FromString,
+                _registered_method=True)
+        self.ListTasks = channel.unary_unary(
+                '/loom.v1.TaskService/ListTasks',
+                request_serializer=loom_dot_v1_dot_task__pb2.ListTasksRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.ListTasksResponse.FromString,
+                _registered_method=True)
+        self.ClaimTask = channel.unary_unary(
+                '/loom.v1.TaskService/ClaimTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.ClaimTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.ClaimTaskResponse.FromString,
+                _registered_method=True)
+        self.ReleaseTask = channel.unary_unary(
+                '/loom.v1.TaskService/ReleaseTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.ReleaseTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.ReleaseTaskResponse.FromString,
+                _registered_method=True)
+        self.CloseTask = channel.unary_unary(
+                '/loom.v1.TaskService/CloseTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.CloseTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.CloseTaskResponse.FromString,
+                _registered_method=True)
+        self.TransitionTask = channel.unary_unary(
+                '/loom.v1.TaskService/TransitionTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.TransitionTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.TransitionTaskResponse.FromString,
+                _registered_method=True)
+        self.AddDependency = channel.unary_unary(
+                '/loom.v1.TaskService/AddDependency',
+                request_serializer=loom_dot_v1_dot_task__pb2.AddTaskDependencyRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.AddTaskDependencyResponse.FromString,
+                _registered_method=True)
+        self.RemoveDependency = channel.unary_unary(
+                '/loom.v1.TaskService/RemoveDependency',
+                request_serializer=loom_dot_v1_dot_task__pb2.RemoveTaskDependencyRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.RemoveTaskDependencyResponse.FromString,
+                _registered_method=True)
+        self.GetReadyFront = channel.unary_unary(
+                '/loom.v1.TaskService/GetReadyFront',
+                request_serializer=loom_dot_v1_dot_task__pb2.GetReadyFrontRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.GetReadyFrontResponse.FromString,
+                _registered_method=True)
+        self.GetBlockedTasks = channel.unary_unary(
+                '/loom.v1.TaskService/GetBlockedTasks',
+                request_serializer=loom_dot_v1_dot_task__pb2.GetBlockedTasksRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.GetBlockedTasksResponse.FromString,
+                _registered_method=True)
+        self.CreateBoard = channel.unary_unary(
+                '/loom.v1.TaskService/CreateBoard',
+                request_serializer=loom_dot_v1_dot_task__pb2.CreateBoardRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.CreateBoardResponse.FromString,
+                _registered_method=True)
+        self.GetBoard = channel.unary_unary(
+                '/loom.v1.TaskService/GetBoard',
+                request_serializer=loom_dot_v1_dot_task__pb2.GetBoardRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.GetBoardResponse.FromString,
+                _registered_method=True)
+        self.ListBoards = channel.unary_unary(
+                '/loom.v1.TaskService/ListBoards',
+                request_serializer=loom_dot_v1_dot_task__pb2.ListBoardsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.ListBoardsResponse.FromString,
+                _registered_method=True)
+        self.DecomposeTask = channel.unary_unary(
+                '/loom.v1.TaskService/DecomposeTask',
+                request_serializer=loom_dot_v1_dot_task__pb2.DecomposeTaskRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.DecomposeTaskResponse.FromString,
+                _registered_method=True)
+        self.GetTaskContext = channel.unary_unary(
+                '/loom.v1.TaskService/GetTaskContext',
+                request_serializer=loom_dot_v1_dot_task__pb2.GetTaskContextRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.TaskContext.FromString,
+                _registered_method=True)
+        self.StreamTaskUpdates = channel.unary_stream(
+                '/loom.v1.TaskService/StreamTaskUpdates',
+                request_serializer=loom_dot_v1_dot_task__pb2.StreamTaskUpdatesRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
 
 
 class TaskServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """Boards of tasks, which belong to a user and outlast sessions.
+    """
+
+    def CreateTask(self, request, context):
+        """Adds a task. Its board is made on first use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTask(self, request, context):
+        """Returns a task with its dependencies in both directions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateTask(self, request, context):
+        """Changes a task's texts, labels, assignee, parent or status.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTask(self, request, context):
+        """Purges a task and its dependencies. Its subtasks move up to its parent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTasks(self, request, context):
+        """Lists tasks, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimTask(self, request, context):
+        """Takes a ready task. Of several claims at once, exactly one succeeds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReleaseTask(self, request, context):
+        """Gives a claimed task back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseTask(self, request, context):
+        """Marks a task as done, which frees those that waited for it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TransitionTask(self, request, context):
+        """Changes a task's status. A finished task can only be reopened.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddDependency(self, request, context):
+        """Links two tasks of one board. A cycle is refused, and the error shows it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveDependency(self, request, context):
+        """Removes a link, or else takes a subtask from its parent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReadyFront(self, request, context):
+        """Lists the tasks that can be claimed now, the most urgent first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBlockedTasks(self, request, context):
+        """Lists blocked tasks, with what each waits for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateBoard(self, request, context):
+        """Makes a board. Only needed for a name, lanes or a limit on work in progress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBoard(self, request, context):
+        """Returns a board, with its tasks by lane.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBoards(self, request, context):
+        """Lists boards by id. Their lanes come without tasks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DecomposeTask(self, request, context):
+        """Has an agent's orchestrator model plan a goal. All of the plan is added, or none of it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTaskContext(self, request, context):
+        """Returns what an agent works on, and what it could take next.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamTaskUpdates(self, request, context):
+        """Reports changes from now on. A reader that falls 10,000 changes behind gets ABORTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'CreateTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.CreateTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.CreateTaskResponse.SerializeToString,
+            ),
+            'GetTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.GetTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.GetTaskResponse.SerializeToString,
+            ),
+            'UpdateTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.UpdateTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.UpdateTaskResponse.SerializeToString,
+            ),
+            'DeleteTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.DeleteTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.DeleteTaskResponse.SerializeToString,
+            ),
+            'ListTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTasks,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.ListTasksRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.ListTasksResponse.SerializeToString,
+            ),
+            'ClaimTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.ClaimTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.ClaimTaskResponse.SerializeToString,
+            ),
+            'ReleaseTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReleaseTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.ReleaseTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.ReleaseTaskResponse.SerializeToString,
+            ),
+            'CloseTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.CloseTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.CloseTaskResponse.SerializeToString,
+            ),
+            'TransitionTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.TransitionTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.TransitionTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.TransitionTaskResponse.SerializeToString,
+            ),
+            'AddDependency': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddDependency,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.AddTaskDependencyRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.AddTaskDependencyResponse.SerializeToString,
+            ),
+            'RemoveDependency': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveDependency,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.RemoveTaskDependencyRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.RemoveTaskDependencyResponse.SerializeToString,
+            ),
+            'GetReadyFront': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReadyFront,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.GetReadyFrontRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.GetReadyFrontResponse.SerializeToString,
+            ),
+            'GetBlockedTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBlockedTasks,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.GetBlockedTasksRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.GetBlockedTasksResponse.SerializeToString,
+            ),
+            'CreateBoard': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateBoard,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.CreateBoardRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.CreateBoardResponse.SerializeToString,
+            ),
+            'GetBoard': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBoard,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.GetBoardRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.GetBoardResponse.SerializeToString,
+            ),
+            'ListBoards': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBoards,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.ListBoardsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.ListBoardsResponse.SerializeToString,
+            ),
+            'DecomposeTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.DecomposeTask,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.DecomposeTaskRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.DecomposeTaskResponse.SerializeToString,
+            ),
+            'GetTaskContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTaskContext,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.GetTaskContextRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.TaskContext.SerializeToString,
+            ),
+            'StreamTaskUpdates': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamTaskUpdates,
+                    request_deserializer=loom_dot_v1_dot_task__pb2.StreamTaskUpdatesRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'loom.v1.TaskService', rpc_method_handlers)
@@ -50,4 +376,518 @@ def add_TaskServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TaskService:
-    """Missing associated documentation comment in .proto file."""
+    """Boards of tasks, which belong to a user and outlast sessions.
+    """
+
+    @staticmethod
+    def CreateTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/CreateTask',
+            loom_dot_v1_dot_task__pb2.CreateTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.CreateTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/GetTask',
+            loom_dot_v1_dot_task__pb2.GetTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.GetTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/UpdateTask',
+            loom_dot_v1_dot_task__pb2.UpdateTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.UpdateTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/DeleteTask',
+            loom_dot_v1_dot_task__pb2.DeleteTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.DeleteTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/ListTasks',
+            loom_dot_v1_dot_task__pb2.ListTasksRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/ClaimTask',
+            loom_dot_v1_dot_task__pb2.ClaimTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.ClaimTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReleaseTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/ReleaseTask',
+            loom_dot_v1_dot_task__pb2.ReleaseTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.ReleaseTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/CloseTask',
+            loom_dot_v1_dot_task__pb2.CloseTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.CloseTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TransitionTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/TransitionTask',
+            loom_dot_v1_dot_task__pb2.TransitionTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.TransitionTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddDependency(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/AddDependency',
+            loom_dot_v1_dot_task__pb2.AddTaskDependencyRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.AddTaskDependencyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveDependency(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/RemoveDependency',
+            loom_dot_v1_dot_task__pb2.RemoveTaskDependencyRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.RemoveTaskDependencyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReadyFront(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/GetReadyFront',
+            loom_dot_v1_dot_task__pb2.GetReadyFrontRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.GetReadyFrontResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBlockedTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/GetBlockedTasks',
+            loom_dot_v1_dot_task__pb2.GetBlockedTasksRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.GetBlockedTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateBoard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/CreateBoard',
+            loom_dot_v1_dot_task__pb2.CreateBoardRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.CreateBoardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBoard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/GetBoard',
+            loom_dot_v1_dot_task__pb2.GetBoardRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.GetBoardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBoards(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/ListBoards',
+            loom_dot_v1_dot_task__pb2.ListBoardsRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.ListBoardsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DecomposeTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/DecomposeTask',
+            loom_dot_v1_dot_task__pb2.DecomposeTaskRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.DecomposeTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTaskContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.TaskService/GetTaskContext',
+            loom_dot_v1_dot_task__pb2.GetTaskContextRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.TaskContext.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamTaskUpdates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.TaskService/StreamTaskUpdates',
+            loom_dot_v1_dot_task__pb2.StreamTaskUpdatesRequest.SerializeToString,
+            loom_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.loom.v1 import task_pb2 as _task_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,248 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TaskServiceStub:
+    """Boards of tasks, which belong to a user and outlast sessions."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TaskServiceAsyncStub: ...
+    CreateTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.CreateTaskRequest, _task_pb2.CreateTaskResponse]
+    """Adds a task. Its board is made on first use."""
+    GetTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetTaskRequest, _task_pb2.GetTaskResponse]
+    """Returns a task with its dependencies in both directions."""
+    UpdateTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.UpdateTaskRequest, _task_pb2.UpdateTaskResponse]
+    """Changes a task's texts, labels, assignee, parent or status."""
+    DeleteTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.DeleteTaskRequest, _task_pb2.DeleteTaskResponse]
+    """Purges a task and its dependencies. Its subtasks move up to its parent."""
+    ListTasks: _grpc.UnaryUnaryMultiCallable[_task_pb2.ListTasksRequest, _task_pb2.ListTasksResponse]
+    """Lists tasks, oldest first."""
+    ClaimTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.ClaimTaskRequest, _task_pb2.ClaimTaskResponse]
+    """Takes a ready task. Of several claims at once, exactly one succeeds."""
+    ReleaseTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.ReleaseTaskRequest, _task_pb2.ReleaseTaskResponse]
+    """Gives a claimed task back."""
+    CloseTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.CloseTaskRequest, _task_pb2.CloseTaskResponse]
+    """Marks a task as done, which frees those that waited for it."""
+    TransitionTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.TransitionTaskRequest, _task_pb2.TransitionTaskResponse]
+    """Changes a task's status. A finished task can only be reopened."""
+    AddDependency: _grpc.UnaryUnaryMultiCallable[_task_pb2.AddTaskDependencyRequest, _task_pb2.AddTaskDependencyResponse]
+    """Links two tasks of one board. A cycle is refused, and the error shows it."""
+    RemoveDependency: _grpc.UnaryUnaryMultiCallable[_task_pb2.RemoveTaskDependencyRequest, _task_pb2.RemoveTaskDependencyResponse]
+    """Removes a link, or else takes a subtask from its parent."""
+    GetReadyFront: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetReadyFrontRequest, _task_pb2.GetReadyFrontResponse]
+    """Lists the tasks that can be claimed now, the most urgent first."""
+    GetBlockedTasks: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetBlockedTasksRequest, _task_pb2.GetBlockedTasksResponse]
+    """Lists blocked tasks, with what each waits for."""
+    CreateBoard: _grpc.UnaryUnaryMultiCallable[_task_pb2.CreateBoardRequest, _task_pb2.CreateBoardResponse]
+    """Makes a board. Only needed for a name, lanes or a limit on work in progress."""
+    GetBoard: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetBoardRequest, _task_pb2.GetBoardResponse]
+    """Returns a board, with its tasks by lane."""
+    ListBoards: _grpc.UnaryUnaryMultiCallable[_task_pb2.ListBoardsRequest, _task_pb2.ListBoardsResponse]
+    """Lists boards by id. Their lanes come without tasks."""
+    DecomposeTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.DecomposeTaskRequest, _task_pb2.DecomposeTaskResponse]
+    """Has an agent's orchestrator model plan a goal. All of the plan is added, or none of it."""
+    GetTaskContext: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetTaskContextRequest, _task_pb2.TaskContext]
+    """Returns what an agent works on, and what it could take next."""
+    StreamTaskUpdates: _grpc.UnaryStreamMultiCallable[_task_pb2.StreamTaskUpdatesRequest, _task_pb2.TaskUpdate]
+    """Reports changes from now on. A reader that falls 10,000 changes behind gets ABORTED."""
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
+    """Boards of tasks, which belong to a user and outlast sessions."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    CreateTask: _aio.UnaryUnaryMultiCallable[_task_pb2.CreateTaskRequest, _task_pb2.CreateTaskResponse]  # type: ignore[assignment]
+    """Adds a task. Its board is made on first use."""
+    GetTask: _aio.UnaryUnaryMultiCallable[_task_pb2.GetTaskRequest, _task_pb2.GetTaskResponse]  # type: ignore[assignment]
+    """Returns a task with its dependencies in both directions."""
+    UpdateTask: _aio.UnaryUnaryMultiCallable[_task_pb2.UpdateTaskRequest, _task_pb2.UpdateTaskResponse]  # type: ignore[assignment]
+    """Changes a task's texts, labels, assignee, parent or status."""
+    DeleteTask: _aio.UnaryUnaryMultiCallable[_task_pb2.DeleteTaskRequest, _task_pb2.DeleteTaskResponse]  # type: ignore[assignment]
+    """Purges a task and its dependencies. Its subtasks move up to its parent."""
+    ListTasks: _aio.UnaryUnaryMultiCallable[_task_pb2.ListTasksRequest, _task_pb2.ListTasksResponse]  # type: ignore[assignment]
+    """Lists tasks, oldest first."""
+    ClaimTask: _aio.UnaryUnaryMultiCallable[_task_pb2.ClaimTaskRequest, _task_pb2.ClaimTaskResponse]  # type: ignore[assignment]
+    """Takes a ready task. Of several claims at once, exactly one succeeds."""
+    ReleaseTask: _aio.UnaryUnaryMultiCallable[_task_pb2.ReleaseTaskRequest, _task_pb2.ReleaseTaskResponse]  # type: ignore[assignment]
+    """Gives a claimed task back."""
+    CloseTask: _aio.UnaryUnaryMultiCallable[_task_pb2.CloseTaskRequest, _task_pb2.CloseTaskResponse]  # type: ignore[assignment]
+    """Marks a task as done, which frees those that waited for it."""
+    TransitionTask: _aio.UnaryUnaryMultiCallable[_task_pb2.TransitionTaskRequest, _task_pb2.TransitionTaskResponse]  # type: ignore[assignment]
+    """Changes a task's status. A finished task can only be reopened."""
+    AddDependency: _aio.UnaryUnaryMultiCallable[_task_pb2.AddTaskDependencyRequest, _task_pb2.AddTaskDependencyResponse]  # type: ignore[assignment]
+    """Links two tasks of one board. A cycle is refused, and the error shows it."""
+    RemoveDependency: _aio.UnaryUnaryMultiCallable[_task_pb2.RemoveTaskDependencyRequest, _task_pb2.RemoveTaskDependencyResponse]  # type: ignore[assignment]
+    """Removes a link, or else takes a subtask from its parent."""
+    GetReadyFront: _aio.UnaryUnaryMultiCallable[_task_pb2.GetReadyFrontRequest, _task_pb2.GetReadyFrontResponse]  # type: ignore[assignment]
+    """Lists the tasks that can be claimed now, the most urgent first."""
+    GetBlockedTasks: _aio.UnaryUnaryMultiCallable[_task_pb2.GetBlockedTasksRequest, _task_pb2.GetBlockedTasksResponse]  # type: ignore[assignment]
+    """Lists blocked tasks, with what each waits for."""
+    CreateBoard: _aio.UnaryUnaryMultiCallable[_task_pb2.CreateBoardRequest, _task_pb2.CreateBoardResponse]  # type: ignore[assignment]
+    """Makes a board. Only needed for a name, lanes or a limit on work in progress."""
+    GetBoard: _aio.UnaryUnaryMultiCallable[_task_pb2.GetBoardRequest, _task_pb2.GetBoardResponse]  # type: ignore[assignment]
+    """Returns a board, with its tasks by lane."""
+    ListBoards: _aio.UnaryUnaryMultiCallable[_task_pb2.ListBoardsRequest, _task_pb2.ListBoardsResponse]  # type: ignore[assignment]
+    """Lists boards by id. Their lanes come without tasks."""
+    DecomposeTask: _aio.UnaryUnaryMultiCallable[_task_pb2.DecomposeTaskRequest, _task_pb2.DecomposeTaskResponse]  # type: ignore[assignment]
+    """Has an agent's orchestrator model plan a goal. All of the plan is added, or none of it."""
+    GetTaskContext: _aio.UnaryUnaryMultiCallable[_task_pb2.GetTaskContextRequest, _task_pb2.TaskContext]  # type: ignore[assignment]
+    """Returns what an agent works on, and what it could take next."""
+    StreamTaskUpdates: _aio.UnaryStreamMultiCallable[_task_pb2.StreamTaskUpdatesRequest, _task_pb2.TaskUpdate]  # type: ignore[assignment]
+    """Reports changes from now on. A reader that falls 10,000 changes behind gets ABORTED."""
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """Boards of tasks, which belong to a user and outlast sessions."""
+
+    @_abc_1.abstractmethod
+    def CreateTask(
+        self,
+        request: _task_pb2.CreateTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.CreateTaskResponse, _abc.Awaitable[_task_pb2.CreateTaskResponse]]:
+        """Adds a task. Its board is made on first use."""
+
+    @_abc_1.abstractmethod
+    def GetTask(
+        self,
+        request: _task_pb2.GetTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.GetTaskResponse, _abc.Awaitable[_task_pb2.GetTaskResponse]]:
+        """Returns a task with its dependencies in both directions."""
+
+    @_abc_1.abstractmethod
+    def UpdateTask(
+        self,
+        request: _task_pb2.UpdateTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.UpdateTaskResponse, _abc.Awaitable[_task_pb2.UpdateTaskResponse]]:
+        """Changes a task's texts, labels, assignee, parent or status."""
+
+    @_abc_1.abstractmethod
+    def DeleteTask(
+        self,
+        request: _task_pb2.DeleteTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.DeleteTaskResponse, _abc.Awaitable[_task_pb2.DeleteTaskResponse]]:
+        """Purges a task and its dependencies. Its subtasks move up to its parent."""
+
+    @_abc_1.abstractmethod
+    def ListTasks(
+        self,
+        request: _task_pb2.ListTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.ListTasksResponse, _abc.Awaitable[_task_pb2.ListTasksResponse]]:
+        """Lists tasks, oldest first."""
+
+    @_abc_1.abstractmethod
+    def ClaimTask(
+        self,
+        request: _task_pb2.ClaimTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.ClaimTaskResponse, _abc.Awaitable[_task_pb2.ClaimTaskResponse]]:
+        """Takes a ready task. Of several claims at once, exactly one succeeds."""
+
+    @_abc_1.abstractmethod
+    def ReleaseTask(
+        self,
+        request: _task_pb2.ReleaseTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.ReleaseTaskResponse, _abc.Awaitable[_task_pb2.ReleaseTaskResponse]]:
+        """Gives a claimed task back."""
+
+    @_abc_1.abstractmethod
+    def CloseTask(
+        self,
+        request: _task_pb2.CloseTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.CloseTaskResponse, _abc.Awaitable[_task_pb2.CloseTaskResponse]]:
+        """Marks a task as done, which frees those that waited for it."""
+
+    @_abc_1.abstractmethod
+    def TransitionTask(
+        self,
+        request: _task_pb2.TransitionTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.TransitionTaskResponse, _abc.Awaitable[_task_pb2.TransitionTaskResponse]]:
+        """Changes a task's status. A finished task can only be reopened."""
+
+    @_abc_1.abstractmethod
+    def AddDependency(
+        self,
+        request: _task_pb2.AddTaskDependencyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.AddTaskDependencyResponse, _abc.Awaitable[_task_pb2.AddTaskDependencyResponse]]:
+        """Links two tasks of one board. A cycle is refused, and the error shows it."""
+
+    @_abc_1.abstractmethod
+    def RemoveDependency(
+        self,
+        request: _task_pb2.RemoveTaskDependencyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.RemoveTaskDependencyResponse, _abc.Awaitable[_task_pb2.RemoveTaskDependencyResponse]]:
+        """Removes a link, or else takes a subtask from its parent."""
+
+    @_abc_1.abstractmethod
+    def GetReadyFront(
+        self,
+        request: _task_pb2.GetReadyFrontRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.GetReadyFrontResponse, _abc.Awaitable[_task_pb2.GetReadyFrontResponse]]:
+        """Lists the tasks that can be claimed now, the most urgent first."""
+
+    @_abc_1.abstractmethod
+    def GetBlockedTasks(
+        self,
+        request: _task_pb2.GetBlockedTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.GetBlockedTasksResponse, _abc.Awaitable[_task_pb2.GetBlockedTasksResponse]]:
+        """Lists blocked tasks, with what each waits for."""
+
+    @_abc_1.abstractmethod
+    def CreateBoard(
+        self,
+        request: _task_pb2.CreateBoardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.CreateBoardResponse, _abc.Awaitable[_task_pb2.CreateBoardResponse]]:
+        """Makes a board. Only needed for a name, lanes or a limit on work in progress."""
+
+    @_abc_1.abstractmethod
+    def GetBoard(
+        self,
+        request: _task_pb2.GetBoardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.GetBoardResponse, _abc.Awaitable[_task_pb2.GetBoardResponse]]:
+        """Returns a board, with its tasks by lane."""
+
+    @_abc_1.abstractmethod
+    def ListBoards(
+        self,
+        request: _task_pb2.ListBoardsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.ListBoardsResponse, _abc.Awaitable[_task_pb2.ListBoardsResponse]]:
+        """Lists boards by id. Their lanes come without tasks."""
+
+    @_abc_1.abstractmethod
+    def DecomposeTask(
+        self,
+        request: _task_pb2.DecomposeTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.DecomposeTaskResponse, _abc.Awaitable[_task_pb2.DecomposeTaskResponse]]:
+        """Has an agent's orchestrator model plan a goal. All of the plan is added, or none of it."""
+
+    @_abc_1.abstractmethod
+    def GetTaskContext(
+        self,
+        request: _task_pb2.GetTaskContextRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.TaskContext, _abc.Awaitable[_task_pb2.TaskContext]]:
+        """Returns what an agent works on, and what it could take next."""
+
+    @_abc_1.abstractmethod
+    def StreamTaskUpdates(
+        self,
+        request: _task_pb2.StreamTaskUpdatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_task_pb2.TaskUpdate], _abc.AsyncIterator[_task_pb2.TaskUpdate]]:
+        """Reports changes from now on. A reader that falls 10,000 changes behind gets ABORTED."""
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

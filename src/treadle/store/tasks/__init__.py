@@ -1,0 +1,1 @@
+"""Task boards: their rows, and the rules that must hold inside each transaction."""
