@@ -62,6 +62,7 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
             finally:
                 engine.sessions.close()
                 engine.registry.changed.fire()
+                engine.knowledge.tasks.store.close()
                 await asyncio.gather(*(each.stop(_LAST_REPLIES_SECONDS) for each in listeners))
 
 

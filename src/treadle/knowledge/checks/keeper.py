@@ -15,7 +15,7 @@ from treadle.knowledge.checks.plans import plan_report
 from treadle.knowledge.checks.tools import final_answer, final_answer_in, present_plan
 from treadle.knowledge.faculty import Blueprint, Faculty, Keeper
 from treadle.knowledge.scene import Scene
-from treadle.spec.answer_checks import ChecksSpec
+from treadle.spec.checks import ChecksSpec
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
 from treadle.tools.policy import is_named
