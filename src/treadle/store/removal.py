@@ -42,7 +42,10 @@ def _artifact_steps(where: str) -> tuple[str, ...]:
 
 
 _SPAN = "rowid BETWEEN :first AND :last"
+_DERIVED = "number IN (SELECT memory FROM memory_sources WHERE session = :number)"
 _SESSION_STEPS = (
+    _some("unread_messages", _SPAN, 256),
+    _some("memories", _DERIVED, 1),  # the schema erases what only they supported
     _some("approvals", _SPAN, 256),
     _some("turns", _SPAN, 256),
     _some("entries", f"{_SPAN} ORDER BY rowid DESC", 16),  # so that a reader sees no gap
@@ -157,8 +160,8 @@ class Removal:
             return await self.clear_wal()
 
     def note_remains(self) -> None:
-        """Something else was erased, which the WAL still holds."""
-        self._wal_has_remains = True
+        """Something else was erased, which the WAL and the separators may still hold."""
+        self._wal_has_remains = self._index_has_remains = True
 
     async def clear_wal(self) -> bool:
         """False if a long reader, such as a backup, is in the way. Then a later call does it."""

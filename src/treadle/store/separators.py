@@ -5,22 +5,23 @@ that page. Its secure delete removes the word and keeps the separator. Any text 
 separator up to the next word that is still indexed finds the same pages, so we put one there.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from treadle.store.connection import Connection
 from treadle.store.database import Database
 
-_INDEXES = ("passages", "artifact_terms")
+_INDEXES = ("passages", "artifact_terms", "memory_texts")
 _AT_ONCE = 64
 _TERM = b"0"  # with which FTS5 starts each separator
 
 Separator = tuple[int, bytes]  # segment and text
 
 
-async def renew_separators(database: Database) -> bool:
-    """Reads all of both indexes, a little at a time. Returns whether it changed any."""
+async def renew_separators(database: Database, indexes: Sequence[str] = _INDEXES) -> bool:
+    """Reads all of each index, a little at a time. Returns whether it changed any."""
     has_changed = False
-    for index in _INDEXES:
+    for index in indexes:
         last: Separator | None = (0, b"")
         while last:
             stale, last = await database.read(partial(_find_stale, index=index, after=last))

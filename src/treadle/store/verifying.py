@@ -20,6 +20,21 @@ from treadle.store.rows import BODY, LAST_SEQ, WHOLE, row_id
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _DIGESTS_IN_MANIFEST = re.compile(rb':"([0-9a-f]{64})"')
+_MEMORY_FLAWS = {
+    "memories are not indexed": "memories WHERE number NOT IN (SELECT rowid FROM memory_texts)",
+    "indexed texts belong to no memory": (
+        "memory_texts WHERE rowid NOT IN (SELECT number FROM memories)"
+    ),
+    "entities rest on no memory": (
+        "entities WHERE NOT is_kept AND number NOT IN (SELECT entity FROM mentions)"
+    ),
+    "relations rest on no memory": (
+        "relations WHERE NOT is_kept AND number NOT IN (SELECT relation FROM claims)"
+    ),
+    "unread messages belong to no session": (
+        "unread_messages WHERE id >> 32 NOT IN (SELECT number FROM sessions)"
+    ),
+}
 
 
 @dataclass
@@ -49,6 +64,7 @@ def check_contents(db: Connection) -> Findings:
         _blob_flaws(db, manifests),
         _stray_rows(db),
         _artifact_flaws(db, whole) if version >= HAS_ARTIFACTS else (),
+        _memory_flaws(db),
     )
     return Findings([], list(islice(flaws, MAX_PROBLEMS)), sessions, int(entries), last_change or 0)
 
@@ -125,3 +141,11 @@ def _artifact_flaws(db: Connection, whole: str) -> Iterator[str]:
             digest.update(data)
         if digest.hexdigest() != checksum:
             yield f"The artifact {name} of {owner} does not match its checksum."
+
+
+def _memory_flaws(db: Connection) -> Iterator[str]:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'memories'").fetchall():
+        return  # an older format
+    for flaw, rows in _MEMORY_FLAWS.items():
+        if count := db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]:
+            yield f"{count:,} {flaw}."

@@ -1,6 +1,113 @@
-from treadle.knowledge.faculty import Blueprint, Faculty, Keeper
+"""Graph memory in the whole server: who has it, its chores, and users' data."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import cached_property
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from treadle.core.errors import TreadleError
+from treadle.core.logs import log, log_bug
+from treadle.knowledge.faculty import Blueprint, Faculty, Keeper, Site, World
+from treadle.knowledge.graph.faculty import GraphFaculty
+from treadle.knowledge.graph.graph import MAX_CANDIDATES, Graph
+from treadle.knowledge.graph.wording import TOOL
+from treadle.spec.graph import GraphMemorySpec
+from treadle.store.graph.records import Scope
+from treadle.store.graph.store import GraphStore
+
+_SWEEP_SECONDS = 60
+_QUIET_SECONDS = 600  # after which a session's last turns are read, whatever the cadence
+_SCRUB_PAUSE_SECONDS = 1  # so that a run of erasures shares a pass over the index
 
 
 class GraphKeeper(Keeper):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.extracting = WeakValueDictionary[Scope, asyncio.Lock]()
+        self._is_used = asyncio.Event()
+
+    @cached_property
+    def store(self) -> GraphStore:
+        self._is_used.set()
+        return GraphStore(self.site.database)
+
+    def graph(self, scope: Scope, spec: GraphMemorySpec) -> Graph:
+        return Graph(self.store, self.site.search, spec, scope)
+
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
-        return None
+        own, report = blueprint.definition.spec.memory.graph_memory, blueprint.report
+        spec = own or self.site.host.settings().spec.graph_memory
+        if own:
+            place = blueprint.definition.place("memory", "graph_memory")
+            if not own.enabled and blueprint.lists(TOOL):
+                report.warn(place, f"graph memory is off, so the agent has no tool {TOOL}.")
+            if own.max_recall_candidates > MAX_CANDIDATES:
+                report.warn(place, f"max_recall_candidates counts as {MAX_CANDIDATES}, its limit.")
+        if not (spec and spec.enabled):
+            if own or not blueprint.lists(TOOL):
+                return None
+            spec = GraphMemorySpec(enable_extraction=False)
+        return GraphFaculty(self, spec, blueprint.window)
+
+    async def run(self, world: World) -> None:
+        started_at = time.time()
+        if not any(isinstance(each, GraphFaculty) for each in world.faculties()):
+            await self._is_used.wait()
+
+        async def sweep() -> None:
+            await self.store.erase_expired()
+            await self._take_up(world, max(started_at, time.time() - _QUIET_SECONDS))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.site.search.keep_embedded(self.store.memories.corpus))
+            group.create_task(_repeat(sweep, _SWEEP_SECONDS))
+            group.create_task(_repeat(self._scrub, _SCRUB_PAUSE_SECONDS))
+
+    async def erase(self, owner: str) -> None:
+        await self.store.erase(owner)
+
+    async def files(self, owner: str) -> AsyncIterator[tuple[str, bytes]]:
+        if text := (await self.store.profiles.get(owner)).text:
+            yield "memory/profile.txt", text.encode()
+        async for table, rows in self.store.everything(owner):
+            yield f"memory/{table}.jsonl", msgspec.json.Encoder().encode_lines(rows)
+
+    async def _take_up(self, world: World, quiet_since: float) -> None:
+        """What a crash, a stop, a failure or the cadence left unread."""
+        unread, after = self.store.unread, (0, "")
+        while page := await unread.sessions(quiet_since, after):
+            for session, scope in page:
+                after = session, scope.agent_id
+                try:
+                    visit = world.visit(*scope)
+                except TreadleError:  # its agent takes no calls now
+                    continue
+                faculty = visit.faculty(GraphFaculty)
+                if faculty and faculty.spec.enable_extraction:
+                    await faculty.extract(visit, session, is_forced=True)
+                else:
+                    await unread.give_up(session, scope.agent_id)
+
+    async def _scrub(self) -> None:
+        has_remains = self.store.memories.has_remains
+        await has_remains.wait()
+        has_remains.clear()  # first, so that an erasure meanwhile earns another pass
+        try:
+            await self.store.clear_remains()
+        except TreadleError:
+            has_remains.set()
+            raise
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
+    while True:
+        try:
+            await chore()
+        except TreadleError as error:
+            log.error("the upkeep of graph memory failed; will try again", why=error.loggable)
+        except Exception as error:
+            log_bug("the upkeep of graph memory failed", error)
+        await asyncio.sleep(pause)

@@ -3,6 +3,1167 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
+import sys
+import typing as _typing
+
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _NeighborDirection:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NeighborDirectionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NeighborDirection.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NEIGHBOR_DIRECTION_UNSPECIFIED: _NeighborDirection.ValueType  # 0
+    NEIGHBOR_DIRECTION_OUTBOUND: _NeighborDirection.ValueType  # 1
+    NEIGHBOR_DIRECTION_INBOUND: _NeighborDirection.ValueType  # 2
+    NEIGHBOR_DIRECTION_BOTH: _NeighborDirection.ValueType  # 3
+
+class NeighborDirection(_NeighborDirection, metaclass=_NeighborDirectionEnumTypeWrapper): ...
+
+NEIGHBOR_DIRECTION_UNSPECIFIED: NeighborDirection.ValueType  # 0
+NEIGHBOR_DIRECTION_OUTBOUND: NeighborDirection.ValueType  # 1
+NEIGHBOR_DIRECTION_INBOUND: NeighborDirection.ValueType  # 2
+NEIGHBOR_DIRECTION_BOTH: NeighborDirection.ValueType  # 3
+Global___NeighborDirection: _TypeAlias = NeighborDirection  # noqa: Y015
+
+class _LineageRelationType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LineageRelationTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_LineageRelationType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LINEAGE_RELATION_TYPE_UNSPECIFIED: _LineageRelationType.ValueType  # 0
+    LINEAGE_RELATION_TYPE_SUPERSEDES: _LineageRelationType.ValueType  # 1
+    LINEAGE_RELATION_TYPE_CONSOLIDATES: _LineageRelationType.ValueType  # 2
+
+class LineageRelationType(_LineageRelationType, metaclass=_LineageRelationTypeEnumTypeWrapper): ...
+
+LINEAGE_RELATION_TYPE_UNSPECIFIED: LineageRelationType.ValueType  # 0
+LINEAGE_RELATION_TYPE_SUPERSEDES: LineageRelationType.ValueType  # 1
+LINEAGE_RELATION_TYPE_CONSOLIDATES: LineageRelationType.ValueType  # 2
+Global___LineageRelationType: _TypeAlias = LineageRelationType  # noqa: Y015
+
+@_typing.final
+class GraphEntity(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    UPDATED_AT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    agent_id: _builtins.str
+    name: _builtins.str
+    entity_type: _builtins.str
+    properties_json: _builtins.str
+    owner: _builtins.str
+    created_at: _builtins.int
+    updated_at: _builtins.int
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        properties_json: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        created_at: _builtins.int = ...,
+        updated_at: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "created_at", b"created_at", "entity_type", b"entity_type", "id", b"id", "name", b"name", "owner", b"owner", "properties_json", b"properties_json", "updated_at", b"updated_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphEntity: _TypeAlias = GraphEntity  # noqa: Y015
+
+@_typing.final
+class GraphEdge(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
+    TARGET_ID_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    UPDATED_AT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    agent_id: _builtins.str
+    source_id: _builtins.str
+    target_id: _builtins.str
+    relation: _builtins.str
+    properties_json: _builtins.str
+    created_at: _builtins.int
+    updated_at: _builtins.int
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        source_id: _builtins.str = ...,
+        target_id: _builtins.str = ...,
+        relation: _builtins.str = ...,
+        properties_json: _builtins.str = ...,
+        created_at: _builtins.int = ...,
+        updated_at: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "created_at", b"created_at", "id", b"id", "properties_json", b"properties_json", "relation", b"relation", "source_id", b"source_id", "target_id", b"target_id", "updated_at", b"updated_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphEdge: _TypeAlias = GraphEdge  # noqa: Y015
+
+@_typing.final
+class GraphMemory(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    MEMORY_TYPE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    MEMORY_AGENT_ID_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    SALIENCE_FIELD_NUMBER: _builtins.int
+    TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    SUMMARY_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    ACCESS_COUNT_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    ACCESSED_AT_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    IS_SUPERSEDED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    agent_id: _builtins.str
+    content: _builtins.str
+    summary: _builtins.str
+    memory_type: _builtins.str
+    source: _builtins.str
+    """extraction, tool, or what the caller gave."""
+    source_id: _builtins.str
+    """For extraction and tool, the session's id."""
+    owner: _builtins.str
+    memory_agent_id: _builtins.str
+    salience: _builtins.float
+    """When it was made or last recalled."""
+    token_count: _builtins.int
+    summary_token_count: _builtins.int
+    access_count: _builtins.int
+    properties_json: _builtins.str
+    created_at: _builtins.int
+    accessed_at: _builtins.int
+    expires_at: _builtins.int
+    is_superseded: _builtins.bool
+    """Also if it is part of a consolidation."""
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        content: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        memory_type: _builtins.str = ...,
+        source: _builtins.str = ...,
+        source_id: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        memory_agent_id: _builtins.str = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        salience: _builtins.float = ...,
+        token_count: _builtins.int = ...,
+        summary_token_count: _builtins.int = ...,
+        access_count: _builtins.int = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        properties_json: _builtins.str = ...,
+        created_at: _builtins.int = ...,
+        accessed_at: _builtins.int = ...,
+        expires_at: _builtins.int = ...,
+        is_superseded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_count", b"access_count", "accessed_at", b"accessed_at", "agent_id", b"agent_id", "content", b"content", "created_at", b"created_at", "entity_ids", b"entity_ids", "expires_at", b"expires_at", "id", b"id", "is_superseded", b"is_superseded", "memory_agent_id", b"memory_agent_id", "memory_type", b"memory_type", "owner", b"owner", "properties_json", b"properties_json", "salience", b"salience", "source", b"source", "source_id", b"source_id", "summary", b"summary", "summary_token_count", b"summary_token_count", "tags", b"tags", "token_count", b"token_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphMemory: _TypeAlias = GraphMemory  # noqa: Y015
+
+@_typing.final
+class MemoryLineage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEW_MEMORY_ID_FIELD_NUMBER: _builtins.int
+    OLD_MEMORY_ID_FIELD_NUMBER: _builtins.int
+    RELATION_TYPE_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    new_memory_id: _builtins.str
+    old_memory_id: _builtins.str
+    relation_type: Global___LineageRelationType.ValueType
+    created_at: _builtins.int
+    def __init__(
+        self,
+        *,
+        new_memory_id: _builtins.str = ...,
+        old_memory_id: _builtins.str = ...,
+        relation_type: Global___LineageRelationType.ValueType = ...,
+        created_at: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "new_memory_id", b"new_memory_id", "old_memory_id", b"old_memory_id", "relation_type", b"relation_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MemoryLineage: _TypeAlias = MemoryLineage  # noqa: Y015
+
+@_typing.final
+class ScoredMemory(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORY_FIELD_NUMBER: _builtins.int
+    COMPUTED_SALIENCE_FIELD_NUMBER: _builtins.int
+    RELEVANCE_SCORE_FIELD_NUMBER: _builtins.int
+    COMBINED_SCORE_FIELD_NUMBER: _builtins.int
+    USED_SUMMARY_FIELD_NUMBER: _builtins.int
+    computed_salience: _builtins.float
+    """After decay, and before this recall's boost."""
+    relevance_score: _builtins.float
+    combined_score: _builtins.float
+    used_summary: _builtins.bool
+    """Only its summary was counted against max_tokens."""
+    @_builtins.property
+    def memory(self) -> Global___GraphMemory: ...
+    def __init__(
+        self,
+        *,
+        memory: Global___GraphMemory | None = ...,
+        computed_salience: _builtins.float = ...,
+        relevance_score: _builtins.float = ...,
+        combined_score: _builtins.float = ...,
+        used_summary: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["combined_score", b"combined_score", "computed_salience", b"computed_salience", "memory", b"memory", "relevance_score", b"relevance_score", "used_summary", b"used_summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoredMemory: _TypeAlias = ScoredMemory  # noqa: Y015
+
+@_typing.final
+class EntityRecall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_FIELD_NUMBER: _builtins.int
+    MEMORIES_FIELD_NUMBER: _builtins.int
+    EDGES_OUT_FIELD_NUMBER: _builtins.int
+    EDGES_IN_FIELD_NUMBER: _builtins.int
+    TOTAL_TOKENS_USED_FIELD_NUMBER: _builtins.int
+    TOTAL_CANDIDATES_FIELD_NUMBER: _builtins.int
+    total_tokens_used: _builtins.int
+    total_candidates: _builtins.int
+    @_builtins.property
+    def entity(self) -> Global___GraphEntity: ...
+    @_builtins.property
+    def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]: ...
+    @_builtins.property
+    def edges_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEdge]: ...
+    @_builtins.property
+    def edges_in(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEdge]: ...
+    def __init__(
+        self,
+        *,
+        entity: Global___GraphEntity | None = ...,
+        memories: _abc.Iterable[Global___ScoredMemory] | None = ...,
+        edges_out: _abc.Iterable[Global___GraphEdge] | None = ...,
+        edges_in: _abc.Iterable[Global___GraphEdge] | None = ...,
+        total_tokens_used: _builtins.int = ...,
+        total_candidates: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges_in", b"edges_in", "edges_out", b"edges_out", "entity", b"entity", "memories", b"memories", "total_candidates", b"total_candidates", "total_tokens_used", b"total_tokens_used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EntityRecall: _TypeAlias = EntityRecall  # noqa: Y015
+
+@_typing.final
+class GraphStats(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MemoriesByTypeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ENTITY_COUNT_FIELD_NUMBER: _builtins.int
+    EDGE_COUNT_FIELD_NUMBER: _builtins.int
+    MEMORY_COUNT_FIELD_NUMBER: _builtins.int
+    ACTIVE_MEMORY_COUNT_FIELD_NUMBER: _builtins.int
+    TOTAL_MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
+    MEMORIES_BY_TYPE_FIELD_NUMBER: _builtins.int
+    entity_count: _builtins.int
+    edge_count: _builtins.int
+    memory_count: _builtins.int
+    """With the superseded and consolidated ones."""
+    active_memory_count: _builtins.int
+    total_memory_tokens: _builtins.int
+    @_builtins.property
+    def memories_by_type(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        entity_count: _builtins.int = ...,
+        edge_count: _builtins.int = ...,
+        memory_count: _builtins.int = ...,
+        active_memory_count: _builtins.int = ...,
+        total_memory_tokens: _builtins.int = ...,
+        memories_by_type: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_memory_count", b"active_memory_count", "edge_count", b"edge_count", "entity_count", b"entity_count", "memories_by_type", b"memories_by_type", "memory_count", b"memory_count", "total_memory_tokens", b"total_memory_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphStats: _TypeAlias = GraphStats  # noqa: Y015
+
+@_typing.final
+class CreateEntityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    name: _builtins.str
+    entity_type: _builtins.str
+    properties_json: _builtins.str
+    owner: _builtins.str
+    """Default: the caller. Only an operator may name another."""
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        properties_json: _builtins.str = ...,
+        owner: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entity_type", b"entity_type", "name", b"name", "owner", b"owner", "properties_json", b"properties_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateEntityRequest: _TypeAlias = CreateEntityRequest  # noqa: Y015
+
+@_typing.final
+class CreateEntityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entity(self) -> Global___GraphEntity: ...
+    def __init__(
+        self,
+        *,
+        entity: Global___GraphEntity | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateEntityResponse: _TypeAlias = CreateEntityResponse  # noqa: Y015
+
+@_typing.final
+class GetEntityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEntityRequest: _TypeAlias = GetEntityRequest  # noqa: Y015
+
+@_typing.final
+class GetEntityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entity(self) -> Global___GraphEntity: ...
+    def __init__(
+        self,
+        *,
+        entity: Global___GraphEntity | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEntityResponse: _TypeAlias = GetEntityResponse  # noqa: Y015
+
+@_typing.final
+class UpdateEntityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    name: _builtins.str
+    entity_type: _builtins.str
+    properties_json: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        properties_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entity_type", b"entity_type", "name", b"name", "properties_json", b"properties_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateEntityRequest: _TypeAlias = UpdateEntityRequest  # noqa: Y015
+
+@_typing.final
+class UpdateEntityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entity(self) -> Global___GraphEntity: ...
+    def __init__(
+        self,
+        *,
+        entity: Global___GraphEntity | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateEntityResponse: _TypeAlias = UpdateEntityResponse  # noqa: Y015
+
+@_typing.final
+class ListEntitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    entity_type: _builtins.str
+    limit: _builtins.int
+    offset: _builtins.int
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entity_type", b"entity_type", "limit", b"limit", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEntitiesRequest: _TypeAlias = ListEntitiesRequest  # noqa: Y015
+
+@_typing.final
+class ListEntitiesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITIES_FIELD_NUMBER: _builtins.int
+    TOTAL_COUNT_FIELD_NUMBER: _builtins.int
+    total_count: _builtins.int
+    @_builtins.property
+    def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEntity]: ...
+    def __init__(
+        self,
+        *,
+        entities: _abc.Iterable[Global___GraphEntity] | None = ...,
+        total_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "total_count", b"total_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEntitiesResponse: _TypeAlias = ListEntitiesResponse  # noqa: Y015
+
+@_typing.final
+class DeleteEntityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteEntityRequest: _TypeAlias = DeleteEntityRequest  # noqa: Y015
+
+@_typing.final
+class DeleteEntityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUCCESS_FIELD_NUMBER: _builtins.int
+    success: _builtins.bool
+    def __init__(
+        self,
+        *,
+        success: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["success", b"success"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteEntityResponse: _TypeAlias = DeleteEntityResponse  # noqa: Y015
+
+@_typing.final
+class RelateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    SOURCE_NAME_FIELD_NUMBER: _builtins.int
+    TARGET_NAME_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    source_name: _builtins.str
+    target_name: _builtins.str
+    relation: _builtins.str
+    properties_json: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        source_name: _builtins.str = ...,
+        target_name: _builtins.str = ...,
+        relation: _builtins.str = ...,
+        properties_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "properties_json", b"properties_json", "relation", b"relation", "source_name", b"source_name", "target_name", b"target_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelateRequest: _TypeAlias = RelateRequest  # noqa: Y015
+
+@_typing.final
+class RelateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EDGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def edge(self) -> Global___GraphEdge: ...
+    def __init__(
+        self,
+        *,
+        edge: Global___GraphEdge | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelateResponse: _TypeAlias = RelateResponse  # noqa: Y015
+
+@_typing.final
+class UnrelateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    SOURCE_NAME_FIELD_NUMBER: _builtins.int
+    TARGET_NAME_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    source_name: _builtins.str
+    target_name: _builtins.str
+    relation: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        source_name: _builtins.str = ...,
+        target_name: _builtins.str = ...,
+        relation: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "relation", b"relation", "source_name", b"source_name", "target_name", b"target_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnrelateRequest: _TypeAlias = UnrelateRequest  # noqa: Y015
+
+@_typing.final
+class UnrelateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUCCESS_FIELD_NUMBER: _builtins.int
+    success: _builtins.bool
+    def __init__(
+        self,
+        *,
+        success: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["success", b"success"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnrelateResponse: _TypeAlias = UnrelateResponse  # noqa: Y015
+
+@_typing.final
+class NeighborsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_NAME_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    DIRECTION_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    entity_name: _builtins.str
+    relation: _builtins.str
+    direction: Global___NeighborDirection.ValueType
+    """Default: both."""
+    depth: _builtins.int
+    """From 1, the default, to 5."""
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        entity_name: _builtins.str = ...,
+        relation: _builtins.str = ...,
+        direction: Global___NeighborDirection.ValueType = ...,
+        depth: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "depth", b"depth", "direction", b"direction", "entity_name", b"entity_name", "relation", b"relation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NeighborsRequest: _TypeAlias = NeighborsRequest  # noqa: Y015
+
+@_typing.final
+class NeighborsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EDGES_FIELD_NUMBER: _builtins.int
+    ENTITIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEdge]: ...
+    @_builtins.property
+    def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEntity]: ...
+    def __init__(
+        self,
+        *,
+        edges: _abc.Iterable[Global___GraphEdge] | None = ...,
+        entities: _abc.Iterable[Global___GraphEntity] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "entities", b"entities"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NeighborsResponse: _TypeAlias = NeighborsResponse  # noqa: Y015
+
+@_typing.final
+class RememberRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    MEMORY_TYPE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    MEMORY_AGENT_ID_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    SALIENCE_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    content: _builtins.str
+    summary: _builtins.str
+    memory_type: _builtins.str
+    source: _builtins.str
+    source_id: _builtins.str
+    """A label. It ties the memory to no session."""
+    owner: _builtins.str
+    """Default: the caller. Only an operator may name another."""
+    memory_agent_id: _builtins.str
+    salience: _builtins.float
+    """From 0 to 1. With 0, the agent's default_salience."""
+    properties_json: _builtins.str
+    expires_at: _builtins.int
+    """When it is erased. With 0, never."""
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ids, or names, for which missing entities are made."""
+
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        content: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        memory_type: _builtins.str = ...,
+        source: _builtins.str = ...,
+        source_id: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        memory_agent_id: _builtins.str = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        salience: _builtins.float = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        properties_json: _builtins.str = ...,
+        expires_at: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "content", b"content", "entity_ids", b"entity_ids", "expires_at", b"expires_at", "memory_agent_id", b"memory_agent_id", "memory_type", b"memory_type", "owner", b"owner", "properties_json", b"properties_json", "salience", b"salience", "source", b"source", "source_id", b"source_id", "summary", b"summary", "tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RememberRequest: _TypeAlias = RememberRequest  # noqa: Y015
+
+@_typing.final
+class RememberResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def memory(self) -> Global___GraphMemory: ...
+    def __init__(
+        self,
+        *,
+        memory: Global___GraphMemory | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RememberResponse: _TypeAlias = RememberResponse  # noqa: Y015
+
+@_typing.final
+class RecallRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    MEMORY_TYPE_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    MIN_SALIENCE_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    query: _builtins.str
+    """Without one, the newest memories are weighed."""
+    memory_type: _builtins.str
+    min_salience: _builtins.float
+    """With 0, the agent's min_salience_threshold."""
+    max_tokens: _builtins.int
+    """With 0, the agent's budget."""
+    limit: _builtins.int
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Memories of any of these, by id or name."""
+
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Memories with all of these."""
+
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        query: _builtins.str = ...,
+        memory_type: _builtins.str = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        min_salience: _builtins.float = ...,
+        max_tokens: _builtins.int = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entity_ids", b"entity_ids", "limit", b"limit", "max_tokens", b"max_tokens", "memory_type", b"memory_type", "min_salience", b"min_salience", "query", b"query", "tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallRequest: _TypeAlias = RecallRequest  # noqa: Y015
+
+@_typing.final
+class RecallResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORIES_FIELD_NUMBER: _builtins.int
+    TOTAL_CANDIDATES_FIELD_NUMBER: _builtins.int
+    TOTAL_TOKENS_USED_FIELD_NUMBER: _builtins.int
+    total_candidates: _builtins.int
+    total_tokens_used: _builtins.int
+    @_builtins.property
+    def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]: ...
+    def __init__(
+        self,
+        *,
+        memories: _abc.Iterable[Global___ScoredMemory] | None = ...,
+        total_candidates: _builtins.int = ...,
+        total_tokens_used: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memories", b"memories", "total_candidates", b"total_candidates", "total_tokens_used", b"total_tokens_used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallResponse: _TypeAlias = RecallResponse  # noqa: Y015
+
+@_typing.final
+class ForgetRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    MEMORY_ID_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    memory_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        memory_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "memory_id", b"memory_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetRequest: _TypeAlias = ForgetRequest  # noqa: Y015
+
+@_typing.final
+class ForgetResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUCCESS_FIELD_NUMBER: _builtins.int
+    success: _builtins.bool
+    def __init__(
+        self,
+        *,
+        success: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["success", b"success"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetResponse: _TypeAlias = ForgetResponse  # noqa: Y015
+
+@_typing.final
+class SupersedeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    OLD_MEMORY_ID_FIELD_NUMBER: _builtins.int
+    NEW_CONTENT_FIELD_NUMBER: _builtins.int
+    NEW_SUMMARY_FIELD_NUMBER: _builtins.int
+    NEW_TAGS_FIELD_NUMBER: _builtins.int
+    NEW_PROPERTIES_JSON_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    old_memory_id: _builtins.str
+    new_content: _builtins.str
+    new_summary: _builtins.str
+    new_properties_json: _builtins.str
+    @_builtins.property
+    def new_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        old_memory_id: _builtins.str = ...,
+        new_content: _builtins.str = ...,
+        new_summary: _builtins.str = ...,
+        new_tags: _abc.Iterable[_builtins.str] | None = ...,
+        new_properties_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "new_content", b"new_content", "new_properties_json", b"new_properties_json", "new_summary", b"new_summary", "new_tags", b"new_tags", "old_memory_id", b"old_memory_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SupersedeRequest: _TypeAlias = SupersedeRequest  # noqa: Y015
+
+@_typing.final
+class SupersedeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEW_MEMORY_FIELD_NUMBER: _builtins.int
+    LINEAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def new_memory(self) -> Global___GraphMemory: ...
+    @_builtins.property
+    def lineage(self) -> Global___MemoryLineage: ...
+    def __init__(
+        self,
+        *,
+        new_memory: Global___GraphMemory | None = ...,
+        lineage: Global___MemoryLineage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage", "new_memory", b"new_memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage", "new_memory", b"new_memory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SupersedeResponse: _TypeAlias = SupersedeResponse  # noqa: Y015
+
+@_typing.final
+class ConsolidateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    MEMORY_IDS_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    SALIENCE_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    content: _builtins.str
+    summary: _builtins.str
+    salience: _builtins.float
+    @_builtins.property
+    def memory_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        memory_ids: _abc.Iterable[_builtins.str] | None = ...,
+        content: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        salience: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "content", b"content", "memory_ids", b"memory_ids", "salience", b"salience", "summary", b"summary", "tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConsolidateRequest: _TypeAlias = ConsolidateRequest  # noqa: Y015
+
+@_typing.final
+class ConsolidateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONSOLIDATED_MEMORY_FIELD_NUMBER: _builtins.int
+    LINEAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def consolidated_memory(self) -> Global___GraphMemory: ...
+    @_builtins.property
+    def lineage(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemoryLineage]: ...
+    def __init__(
+        self,
+        *,
+        consolidated_memory: Global___GraphMemory | None = ...,
+        lineage: _abc.Iterable[Global___MemoryLineage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["consolidated_memory", b"consolidated_memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consolidated_memory", b"consolidated_memory", "lineage", b"lineage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConsolidateResponse: _TypeAlias = ConsolidateResponse  # noqa: Y015
+
+@_typing.final
+class ContextForRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_NAME_FIELD_NUMBER: _builtins.int
+    TOPIC_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    entity_name: _builtins.str
+    topic: _builtins.str
+    max_tokens: _builtins.int
+    """With 0, the agent's budget."""
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+        entity_name: _builtins.str = ...,
+        topic: _builtins.str = ...,
+        max_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entity_name", b"entity_name", "max_tokens", b"max_tokens", "topic", b"topic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContextForRequest: _TypeAlias = ContextForRequest  # noqa: Y015
+
+@_typing.final
+class ContextForResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECALL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recall(self) -> Global___EntityRecall: ...
+    def __init__(
+        self,
+        *,
+        recall: Global___EntityRecall | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recall", b"recall"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recall", b"recall"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContextForResponse: _TypeAlias = ContextForResponse  # noqa: Y015
+
+@_typing.final
+class GetGraphStatsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGraphStatsRequest: _TypeAlias = GetGraphStatsRequest  # noqa: Y015
+
+@_typing.final
+class GetGraphStatsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def stats(self) -> Global___GraphStats: ...
+    def __init__(
+        self,
+        *,
+        stats: Global___GraphStats | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGraphStatsResponse: _TypeAlias = GetGraphStatsResponse  # noqa: Y015

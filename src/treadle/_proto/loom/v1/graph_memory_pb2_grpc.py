@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.loom.v1 import graph_memory_pb2 as loom_dot_v1_dot_graph__memory__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,9 @@ if _version_not_supported:
 
 
 class GraphMemoryServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +36,271 @@ class GraphMemoryServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.CreateEntity = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/CreateEntity',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.CreateEntityRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.CreateEntityResponse.FromString,
+                _registered_method=True)
+        self.GetEntity = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/GetEntity',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.GetEntityRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.GetEntityResponse.FromString,
+                _registered_method=True)
+        self.UpdateEntity = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/UpdateEntity',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.UpdateEntityRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.UpdateEntityResponse.FromString,
+                _registered_method=True)
+        self.ListEntities = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/ListEntities',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.ListEntitiesRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.ListEntitiesResponse.FromString,
+                _registered_method=True)
+        self.DeleteEntity = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/DeleteEntity',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.DeleteEntityRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.DeleteEntityResponse.FromString,
+                _registered_method=True)
+        self.Relate = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Relate',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.RelateRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.RelateResponse.FromString,
+                _registered_method=True)
+        self.Unrelate = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Unrelate',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.UnrelateRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.UnrelateResponse.FromString,
+                _registered_method=True)
+        self.Neighbors = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Neighbors',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.NeighborsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.NeighborsResponse.FromString,
+                _registered_method=True)
+        self.Remember = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Remember',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.RememberRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.RememberResponse.FromString,
+                _registered_method=True)
+        self.Recall = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Recall',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.RecallRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.RecallResponse.FromString,
+                _registered_method=True)
+        self.Forget = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Forget',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.ForgetRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.ForgetResponse.FromString,
+                _registered_method=True)
+        self.Supersede = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Supersede',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.SupersedeRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.SupersedeResponse.FromString,
+                _registered_method=True)
+        self.Consolidate = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/Consolidate',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.ConsolidateRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.ConsolidateResponse.FromString,
+                _registered_method=True)
+        self.ContextFor = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/ContextFor',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.ContextForRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.ContextForResponse.FromString,
+                _registered_method=True)
+        self.GetGraphStats = channel.unary_unary(
+                '/loom.v1.GraphMemoryService/GetGraphStats',
+                request_serializer=loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsResponse.FromString,
+                _registered_method=True)
 
 
 class GraphMemoryServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
+
+    def CreateEntity(self, request, context):
+        """Makes an entity, which stays until it is deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEntity(self, request, context):
+        """Returns one entity. Names match in any case, and an id does for a name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateEntity(self, request, context):
+        """Changes the type or the properties. What is empty stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEntities(self, request, context):
+        """Lists entities by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteEntity(self, request, context):
+        """Erases an entity and its relations. Its memories stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relate(self, request, context):
+        """Relates two entities, and makes those that are missing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unrelate(self, request, context):
+        """Erases a relation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Neighbors(self, request, context):
+        """Returns up to 200 relations around an entity, and their other ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Remember(self, request, context):
+        """Stores a memory that belongs to no session.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Recall(self, request, context):
+        """Returns the best memories, and boosts them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forget(self, request, context):
+        """Erases a memory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Supersede(self, request, context):
+        """Stores a memory in place of one that holds no longer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Consolidate(self, request, context):
+        """Stores one memory in place of several.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ContextFor(self, request, context):
+        """Returns an entity with its relations and memories, and boosts those.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetGraphStats(self, request, context):
+        """Counts what an agent remembers of the caller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_GraphMemoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'CreateEntity': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateEntity,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.CreateEntityRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.CreateEntityResponse.SerializeToString,
+            ),
+            'GetEntity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEntity,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.GetEntityRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.GetEntityResponse.SerializeToString,
+            ),
+            'UpdateEntity': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateEntity,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.UpdateEntityRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.UpdateEntityResponse.SerializeToString,
+            ),
+            'ListEntities': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEntities,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.ListEntitiesRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.ListEntitiesResponse.SerializeToString,
+            ),
+            'DeleteEntity': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteEntity,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.DeleteEntityRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.DeleteEntityResponse.SerializeToString,
+            ),
+            'Relate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relate,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.RelateRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.RelateResponse.SerializeToString,
+            ),
+            'Unrelate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unrelate,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.UnrelateRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.UnrelateResponse.SerializeToString,
+            ),
+            'Neighbors': grpc.unary_unary_rpc_method_handler(
+                    servicer.Neighbors,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.NeighborsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.NeighborsResponse.SerializeToString,
+            ),
+            'Remember': grpc.unary_unary_rpc_method_handler(
+                    servicer.Remember,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.RememberRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.RememberResponse.SerializeToString,
+            ),
+            'Recall': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recall,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.RecallRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.RecallResponse.SerializeToString,
+            ),
+            'Forget': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forget,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.ForgetRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.ForgetResponse.SerializeToString,
+            ),
+            'Supersede': grpc.unary_unary_rpc_method_handler(
+                    servicer.Supersede,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.SupersedeRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.SupersedeResponse.SerializeToString,
+            ),
+            'Consolidate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Consolidate,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.ConsolidateRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.ConsolidateResponse.SerializeToString,
+            ),
+            'ContextFor': grpc.unary_unary_rpc_method_handler(
+                    servicer.ContextFor,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.ContextForRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.ContextForResponse.SerializeToString,
+            ),
+            'GetGraphStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGraphStats,
+                    request_deserializer=loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'loom.v1.GraphMemoryService', rpc_method_handlers)
@@ -50,4 +310,411 @@ def add_GraphMemoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GraphMemoryService:
-    """Missing associated documentation comment in .proto file."""
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
+
+    @staticmethod
+    def CreateEntity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/CreateEntity',
+            loom_dot_v1_dot_graph__memory__pb2.CreateEntityRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.CreateEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEntity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/GetEntity',
+            loom_dot_v1_dot_graph__memory__pb2.GetEntityRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.GetEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateEntity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/UpdateEntity',
+            loom_dot_v1_dot_graph__memory__pb2.UpdateEntityRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.UpdateEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEntities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/ListEntities',
+            loom_dot_v1_dot_graph__memory__pb2.ListEntitiesRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.ListEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteEntity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/DeleteEntity',
+            loom_dot_v1_dot_graph__memory__pb2.DeleteEntityRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.DeleteEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Relate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Relate',
+            loom_dot_v1_dot_graph__memory__pb2.RelateRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.RelateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unrelate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Unrelate',
+            loom_dot_v1_dot_graph__memory__pb2.UnrelateRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.UnrelateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Neighbors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Neighbors',
+            loom_dot_v1_dot_graph__memory__pb2.NeighborsRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.NeighborsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Remember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Remember',
+            loom_dot_v1_dot_graph__memory__pb2.RememberRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.RememberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Recall',
+            loom_dot_v1_dot_graph__memory__pb2.RecallRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.RecallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Forget',
+            loom_dot_v1_dot_graph__memory__pb2.ForgetRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.ForgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Supersede(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Supersede',
+            loom_dot_v1_dot_graph__memory__pb2.SupersedeRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.SupersedeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Consolidate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/Consolidate',
+            loom_dot_v1_dot_graph__memory__pb2.ConsolidateRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.ConsolidateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ContextFor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/ContextFor',
+            loom_dot_v1_dot_graph__memory__pb2.ContextForRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.ContextForResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGraphStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.GraphMemoryService/GetGraphStats',
+            loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsRequest.SerializeToString,
+            loom_dot_v1_dot_graph__memory__pb2.GetGraphStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

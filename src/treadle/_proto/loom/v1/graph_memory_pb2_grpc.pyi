@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.loom.v1 import graph_memory_pb2 as _graph_memory_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,206 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GraphMemoryServiceStub:
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> GraphMemoryServiceAsyncStub: ...
+    CreateEntity: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.CreateEntityRequest, _graph_memory_pb2.CreateEntityResponse]
+    """Makes an entity, which stays until it is deleted."""
+    GetEntity: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.GetEntityRequest, _graph_memory_pb2.GetEntityResponse]
+    """Returns one entity. Names match in any case, and an id does for a name."""
+    UpdateEntity: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.UpdateEntityRequest, _graph_memory_pb2.UpdateEntityResponse]
+    """Changes the type or the properties. What is empty stays."""
+    ListEntities: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.ListEntitiesRequest, _graph_memory_pb2.ListEntitiesResponse]
+    """Lists entities by name."""
+    DeleteEntity: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.DeleteEntityRequest, _graph_memory_pb2.DeleteEntityResponse]
+    """Erases an entity and its relations. Its memories stay."""
+    Relate: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.RelateRequest, _graph_memory_pb2.RelateResponse]
+    """Relates two entities, and makes those that are missing."""
+    Unrelate: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.UnrelateRequest, _graph_memory_pb2.UnrelateResponse]
+    """Erases a relation."""
+    Neighbors: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.NeighborsRequest, _graph_memory_pb2.NeighborsResponse]
+    """Returns up to 200 relations around an entity, and their other ends."""
+    Remember: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.RememberRequest, _graph_memory_pb2.RememberResponse]
+    """Stores a memory that belongs to no session."""
+    Recall: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.RecallRequest, _graph_memory_pb2.RecallResponse]
+    """Returns the best memories, and boosts them."""
+    Forget: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.ForgetRequest, _graph_memory_pb2.ForgetResponse]
+    """Erases a memory."""
+    Supersede: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.SupersedeRequest, _graph_memory_pb2.SupersedeResponse]
+    """Stores a memory in place of one that holds no longer."""
+    Consolidate: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.ConsolidateRequest, _graph_memory_pb2.ConsolidateResponse]
+    """Stores one memory in place of several."""
+    ContextFor: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.ContextForRequest, _graph_memory_pb2.ContextForResponse]
+    """Returns an entity with its relations and memories, and boosts those."""
+    GetGraphStats: _grpc.UnaryUnaryMultiCallable[_graph_memory_pb2.GetGraphStatsRequest, _graph_memory_pb2.GetGraphStatsResponse]
+    """Counts what an agent remembers of the caller."""
 
 @_typing.type_check_only
 class GraphMemoryServiceAsyncStub(GraphMemoryServiceStub):
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    CreateEntity: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.CreateEntityRequest, _graph_memory_pb2.CreateEntityResponse]  # type: ignore[assignment]
+    """Makes an entity, which stays until it is deleted."""
+    GetEntity: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.GetEntityRequest, _graph_memory_pb2.GetEntityResponse]  # type: ignore[assignment]
+    """Returns one entity. Names match in any case, and an id does for a name."""
+    UpdateEntity: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.UpdateEntityRequest, _graph_memory_pb2.UpdateEntityResponse]  # type: ignore[assignment]
+    """Changes the type or the properties. What is empty stays."""
+    ListEntities: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.ListEntitiesRequest, _graph_memory_pb2.ListEntitiesResponse]  # type: ignore[assignment]
+    """Lists entities by name."""
+    DeleteEntity: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.DeleteEntityRequest, _graph_memory_pb2.DeleteEntityResponse]  # type: ignore[assignment]
+    """Erases an entity and its relations. Its memories stay."""
+    Relate: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.RelateRequest, _graph_memory_pb2.RelateResponse]  # type: ignore[assignment]
+    """Relates two entities, and makes those that are missing."""
+    Unrelate: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.UnrelateRequest, _graph_memory_pb2.UnrelateResponse]  # type: ignore[assignment]
+    """Erases a relation."""
+    Neighbors: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.NeighborsRequest, _graph_memory_pb2.NeighborsResponse]  # type: ignore[assignment]
+    """Returns up to 200 relations around an entity, and their other ends."""
+    Remember: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.RememberRequest, _graph_memory_pb2.RememberResponse]  # type: ignore[assignment]
+    """Stores a memory that belongs to no session."""
+    Recall: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.RecallRequest, _graph_memory_pb2.RecallResponse]  # type: ignore[assignment]
+    """Returns the best memories, and boosts them."""
+    Forget: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.ForgetRequest, _graph_memory_pb2.ForgetResponse]  # type: ignore[assignment]
+    """Erases a memory."""
+    Supersede: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.SupersedeRequest, _graph_memory_pb2.SupersedeResponse]  # type: ignore[assignment]
+    """Stores a memory in place of one that holds no longer."""
+    Consolidate: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.ConsolidateRequest, _graph_memory_pb2.ConsolidateResponse]  # type: ignore[assignment]
+    """Stores one memory in place of several."""
+    ContextFor: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.ContextForRequest, _graph_memory_pb2.ContextForResponse]  # type: ignore[assignment]
+    """Returns an entity with its relations and memories, and boosts those."""
+    GetGraphStats: _aio.UnaryUnaryMultiCallable[_graph_memory_pb2.GetGraphStatsRequest, _graph_memory_pb2.GetGraphStatsResponse]  # type: ignore[assignment]
+    """Counts what an agent remembers of the caller."""
 
 class GraphMemoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """What one agent remembers of the caller. agent_id is an id or a name; empty is the default agent.
+    Times are Unix seconds.
+    """
+
+    @_abc_1.abstractmethod
+    def CreateEntity(
+        self,
+        request: _graph_memory_pb2.CreateEntityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.CreateEntityResponse, _abc.Awaitable[_graph_memory_pb2.CreateEntityResponse]]:
+        """Makes an entity, which stays until it is deleted."""
+
+    @_abc_1.abstractmethod
+    def GetEntity(
+        self,
+        request: _graph_memory_pb2.GetEntityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.GetEntityResponse, _abc.Awaitable[_graph_memory_pb2.GetEntityResponse]]:
+        """Returns one entity. Names match in any case, and an id does for a name."""
+
+    @_abc_1.abstractmethod
+    def UpdateEntity(
+        self,
+        request: _graph_memory_pb2.UpdateEntityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.UpdateEntityResponse, _abc.Awaitable[_graph_memory_pb2.UpdateEntityResponse]]:
+        """Changes the type or the properties. What is empty stays."""
+
+    @_abc_1.abstractmethod
+    def ListEntities(
+        self,
+        request: _graph_memory_pb2.ListEntitiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.ListEntitiesResponse, _abc.Awaitable[_graph_memory_pb2.ListEntitiesResponse]]:
+        """Lists entities by name."""
+
+    @_abc_1.abstractmethod
+    def DeleteEntity(
+        self,
+        request: _graph_memory_pb2.DeleteEntityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.DeleteEntityResponse, _abc.Awaitable[_graph_memory_pb2.DeleteEntityResponse]]:
+        """Erases an entity and its relations. Its memories stay."""
+
+    @_abc_1.abstractmethod
+    def Relate(
+        self,
+        request: _graph_memory_pb2.RelateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.RelateResponse, _abc.Awaitable[_graph_memory_pb2.RelateResponse]]:
+        """Relates two entities, and makes those that are missing."""
+
+    @_abc_1.abstractmethod
+    def Unrelate(
+        self,
+        request: _graph_memory_pb2.UnrelateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.UnrelateResponse, _abc.Awaitable[_graph_memory_pb2.UnrelateResponse]]:
+        """Erases a relation."""
+
+    @_abc_1.abstractmethod
+    def Neighbors(
+        self,
+        request: _graph_memory_pb2.NeighborsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.NeighborsResponse, _abc.Awaitable[_graph_memory_pb2.NeighborsResponse]]:
+        """Returns up to 200 relations around an entity, and their other ends."""
+
+    @_abc_1.abstractmethod
+    def Remember(
+        self,
+        request: _graph_memory_pb2.RememberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.RememberResponse, _abc.Awaitable[_graph_memory_pb2.RememberResponse]]:
+        """Stores a memory that belongs to no session."""
+
+    @_abc_1.abstractmethod
+    def Recall(
+        self,
+        request: _graph_memory_pb2.RecallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.RecallResponse, _abc.Awaitable[_graph_memory_pb2.RecallResponse]]:
+        """Returns the best memories, and boosts them."""
+
+    @_abc_1.abstractmethod
+    def Forget(
+        self,
+        request: _graph_memory_pb2.ForgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.ForgetResponse, _abc.Awaitable[_graph_memory_pb2.ForgetResponse]]:
+        """Erases a memory."""
+
+    @_abc_1.abstractmethod
+    def Supersede(
+        self,
+        request: _graph_memory_pb2.SupersedeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.SupersedeResponse, _abc.Awaitable[_graph_memory_pb2.SupersedeResponse]]:
+        """Stores a memory in place of one that holds no longer."""
+
+    @_abc_1.abstractmethod
+    def Consolidate(
+        self,
+        request: _graph_memory_pb2.ConsolidateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.ConsolidateResponse, _abc.Awaitable[_graph_memory_pb2.ConsolidateResponse]]:
+        """Stores one memory in place of several."""
+
+    @_abc_1.abstractmethod
+    def ContextFor(
+        self,
+        request: _graph_memory_pb2.ContextForRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.ContextForResponse, _abc.Awaitable[_graph_memory_pb2.ContextForResponse]]:
+        """Returns an entity with its relations and memories, and boosts those."""
+
+    @_abc_1.abstractmethod
+    def GetGraphStats(
+        self,
+        request: _graph_memory_pb2.GetGraphStatsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_graph_memory_pb2.GetGraphStatsResponse, _abc.Awaitable[_graph_memory_pb2.GetGraphStatsResponse]]:
+        """Counts what an agent remembers of the caller."""
 
 def add_GraphMemoryServiceServicer_to_server(servicer: GraphMemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.treadle.v1 import memories_pb2 as treadle_dot_v1_dot_memories__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class MemoryServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """The caller's memories with their dates and sources, and the caller's profile.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,100 @@ class MemoryServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListMemories = channel.unary_unary(
+                '/treadle.v1.MemoryService/ListMemories',
+                request_serializer=treadle_dot_v1_dot_memories__pb2.ListMemoriesRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_memories__pb2.ListMemoriesResponse.FromString,
+                _registered_method=True)
+        self.SearchMemories = channel.unary_unary(
+                '/treadle.v1.MemoryService/SearchMemories',
+                request_serializer=treadle_dot_v1_dot_memories__pb2.SearchMemoriesRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_memories__pb2.SearchMemoriesResponse.FromString,
+                _registered_method=True)
+        self.AddMemory = channel.unary_unary(
+                '/treadle.v1.MemoryService/AddMemory',
+                request_serializer=treadle_dot_v1_dot_memories__pb2.AddMemoryRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_memories__pb2.AddMemoryResponse.FromString,
+                _registered_method=True)
+        self.GetProfile = channel.unary_unary(
+                '/treadle.v1.MemoryService/GetProfile',
+                request_serializer=treadle_dot_v1_dot_memories__pb2.GetProfileRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_memories__pb2.GetProfileResponse.FromString,
+                _registered_method=True)
+        self.SetProfile = channel.unary_unary(
+                '/treadle.v1.MemoryService/SetProfile',
+                request_serializer=treadle_dot_v1_dot_memories__pb2.SetProfileRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_memories__pb2.SetProfileResponse.FromString,
+                _registered_method=True)
 
 
 class MemoryServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """The caller's memories with their dates and sources, and the caller's profile.
+    """
+
+    def ListMemories(self, request, context):
+        """Lists what an agent remembers, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchMemories(self, request, context):
+        """Ranks as a recall does, but finds faint memories too, and boosts none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddMemory(self, request, context):
+        """Stores a memory with its event date.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetProfile(self, request, context):
+        """Returns the text that every agent with graph memory is shown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetProfile(self, request, context):
+        """Replaces that text. An empty one erases it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_MemoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListMemories': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMemories,
+                    request_deserializer=treadle_dot_v1_dot_memories__pb2.ListMemoriesRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_memories__pb2.ListMemoriesResponse.SerializeToString,
+            ),
+            'SearchMemories': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchMemories,
+                    request_deserializer=treadle_dot_v1_dot_memories__pb2.SearchMemoriesRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_memories__pb2.SearchMemoriesResponse.SerializeToString,
+            ),
+            'AddMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddMemory,
+                    request_deserializer=treadle_dot_v1_dot_memories__pb2.AddMemoryRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_memories__pb2.AddMemoryResponse.SerializeToString,
+            ),
+            'GetProfile': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProfile,
+                    request_deserializer=treadle_dot_v1_dot_memories__pb2.GetProfileRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_memories__pb2.GetProfileResponse.SerializeToString,
+            ),
+            'SetProfile': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetProfile,
+                    request_deserializer=treadle_dot_v1_dot_memories__pb2.SetProfileRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_memories__pb2.SetProfileResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'treadle.v1.MemoryService', rpc_method_handlers)
@@ -50,4 +138,140 @@ def add_MemoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MemoryService:
-    """Missing associated documentation comment in .proto file."""
+    """The caller's memories with their dates and sources, and the caller's profile.
+    """
+
+    @staticmethod
+    def ListMemories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.MemoryService/ListMemories',
+            treadle_dot_v1_dot_memories__pb2.ListMemoriesRequest.SerializeToString,
+            treadle_dot_v1_dot_memories__pb2.ListMemoriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchMemories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.MemoryService/SearchMemories',
+            treadle_dot_v1_dot_memories__pb2.SearchMemoriesRequest.SerializeToString,
+            treadle_dot_v1_dot_memories__pb2.SearchMemoriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.MemoryService/AddMemory',
+            treadle_dot_v1_dot_memories__pb2.AddMemoryRequest.SerializeToString,
+            treadle_dot_v1_dot_memories__pb2.AddMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetProfile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.MemoryService/GetProfile',
+            treadle_dot_v1_dot_memories__pb2.GetProfileRequest.SerializeToString,
+            treadle_dot_v1_dot_memories__pb2.GetProfileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetProfile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.MemoryService/SetProfile',
+            treadle_dot_v1_dot_memories__pb2.SetProfileRequest.SerializeToString,
+            treadle_dot_v1_dot_memories__pb2.SetProfileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

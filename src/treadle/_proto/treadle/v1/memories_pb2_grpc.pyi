@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.treadle.v1 import memories_pb2 as _memories_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,80 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MemoryServiceStub:
+    """The caller's memories with their dates and sources, and the caller's profile."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> MemoryServiceAsyncStub: ...
+    ListMemories: _grpc.UnaryUnaryMultiCallable[_memories_pb2.ListMemoriesRequest, _memories_pb2.ListMemoriesResponse]
+    """Lists what an agent remembers, the newest first."""
+    SearchMemories: _grpc.UnaryUnaryMultiCallable[_memories_pb2.SearchMemoriesRequest, _memories_pb2.SearchMemoriesResponse]
+    """Ranks as a recall does, but finds faint memories too, and boosts none."""
+    AddMemory: _grpc.UnaryUnaryMultiCallable[_memories_pb2.AddMemoryRequest, _memories_pb2.AddMemoryResponse]
+    """Stores a memory with its event date."""
+    GetProfile: _grpc.UnaryUnaryMultiCallable[_memories_pb2.GetProfileRequest, _memories_pb2.GetProfileResponse]
+    """Returns the text that every agent with graph memory is shown."""
+    SetProfile: _grpc.UnaryUnaryMultiCallable[_memories_pb2.SetProfileRequest, _memories_pb2.SetProfileResponse]
+    """Replaces that text. An empty one erases it."""
 
 @_typing.type_check_only
 class MemoryServiceAsyncStub(MemoryServiceStub):
+    """The caller's memories with their dates and sources, and the caller's profile."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListMemories: _aio.UnaryUnaryMultiCallable[_memories_pb2.ListMemoriesRequest, _memories_pb2.ListMemoriesResponse]  # type: ignore[assignment]
+    """Lists what an agent remembers, the newest first."""
+    SearchMemories: _aio.UnaryUnaryMultiCallable[_memories_pb2.SearchMemoriesRequest, _memories_pb2.SearchMemoriesResponse]  # type: ignore[assignment]
+    """Ranks as a recall does, but finds faint memories too, and boosts none."""
+    AddMemory: _aio.UnaryUnaryMultiCallable[_memories_pb2.AddMemoryRequest, _memories_pb2.AddMemoryResponse]  # type: ignore[assignment]
+    """Stores a memory with its event date."""
+    GetProfile: _aio.UnaryUnaryMultiCallable[_memories_pb2.GetProfileRequest, _memories_pb2.GetProfileResponse]  # type: ignore[assignment]
+    """Returns the text that every agent with graph memory is shown."""
+    SetProfile: _aio.UnaryUnaryMultiCallable[_memories_pb2.SetProfileRequest, _memories_pb2.SetProfileResponse]  # type: ignore[assignment]
+    """Replaces that text. An empty one erases it."""
 
 class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """The caller's memories with their dates and sources, and the caller's profile."""
+
+    @_abc_1.abstractmethod
+    def ListMemories(
+        self,
+        request: _memories_pb2.ListMemoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.ListMemoriesResponse, _abc.Awaitable[_memories_pb2.ListMemoriesResponse]]:
+        """Lists what an agent remembers, the newest first."""
+
+    @_abc_1.abstractmethod
+    def SearchMemories(
+        self,
+        request: _memories_pb2.SearchMemoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.SearchMemoriesResponse, _abc.Awaitable[_memories_pb2.SearchMemoriesResponse]]:
+        """Ranks as a recall does, but finds faint memories too, and boosts none."""
+
+    @_abc_1.abstractmethod
+    def AddMemory(
+        self,
+        request: _memories_pb2.AddMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.AddMemoryResponse, _abc.Awaitable[_memories_pb2.AddMemoryResponse]]:
+        """Stores a memory with its event date."""
+
+    @_abc_1.abstractmethod
+    def GetProfile(
+        self,
+        request: _memories_pb2.GetProfileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.GetProfileResponse, _abc.Awaitable[_memories_pb2.GetProfileResponse]]:
+        """Returns the text that every agent with graph memory is shown."""
+
+    @_abc_1.abstractmethod
+    def SetProfile(
+        self,
+        request: _memories_pb2.SetProfileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.SetProfileResponse, _abc.Awaitable[_memories_pb2.SetProfileResponse]]:
+        """Replaces that text. An empty one erases it."""
 
 def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

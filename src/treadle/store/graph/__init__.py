@@ -1,0 +1,1 @@
+"""What agents remember of their users, across sessions."""
