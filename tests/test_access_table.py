@@ -16,8 +16,8 @@ from routing_support import agents, fresh
 from sharing_support import module_fixture, shares_server
 from support import ROOT
 
-from treadle._proto.loom.v1 import artifact_pb2, session_pb2, trace_pb2
-from treadle._proto.treadle.v1 import store_pb2
+from treadle._proto.loom.v1 import artifact_pb2, graph_memory_pb2, session_pb2, task_pb2, trace_pb2
+from treadle._proto.treadle.v1 import memories_pb2, store_pb2
 from treadle.api.access.gate import authorise
 from treadle.api.access.rules import options_of, rule_of
 from treadle.api.rpcs.dispatch import SERVICES
@@ -33,6 +33,7 @@ FOR_OPERATORS = """
     GetServerConfig GetStorageStatus GetStatus GetTLSStatus RenewCertificate
     PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
     ListAllSessions CountSessionsByUser GetSystemStats
+    LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
 """.split()
 # Their reply depends on whether the data that they name is the caller's.
 ABOUT_OWN_DATA = """
@@ -45,6 +46,16 @@ ABOUT_OWN_DATA = """
 """.split()
 ABOUT_NOBODYS_DATA = """
     CreateSession UploadArtifact ListAgents GetAgent ListTools ListAvailableModels GetHealth GetCaller
+    ListPatterns GetPattern GetDocumentStatus ListDocuments SearchDocuments
+""".split()
+# Likewise about the caller's data, whose names are per user and may well be the same as another's.
+ABOUT_OWN_NAMES = """
+    CreateEntity GetEntity UpdateEntity ListEntities DeleteEntity Relate Unrelate Neighbors Remember
+    Recall Forget Supersede Consolidate ContextFor GetGraphStats
+    ListMemories SearchMemories AddMemory GetProfile SetProfile
+    CreateTask GetTask UpdateTask DeleteTask ListTasks ClaimTask ReleaseTask CloseTask TransitionTask
+    AddDependency RemoveDependency GetReadyFront GetBlockedTasks CreateBoard GetBoard ListBoards
+    DecomposeTask GetTaskContext StreamTaskUpdates
 """.split()
 METHODS = {method.name: method for service in SERVICES for method in service.methods}
 TRANSPORTS = ("grpc", "http")
@@ -65,7 +76,9 @@ SECRET = "canary"
 
 @module_fixture
 async def server(tmp_path_factory):
-    files = agents(default={"tools": {"builtin": ["contact_human"]}})
+    files = agents(
+        default={"tools": ["contact_human"]}, knowing={"tools": ["graph_memory", "task_board"]}
+    )
     files["treadle.yaml"] = "storage: {retention: {keep_deleted_days: 1}}"
     async with (
         team_server(tmp_path_factory.mktemp("table"), files, http=True) as server,
@@ -181,7 +194,9 @@ async def outcome(server, transport, method, request, token, *, first_only=False
 async def over_http(server, method, request, headers):
     verb, template = options_of(method).http.split()
     fields = MessageToDict(request, preserving_proto_field_name=True)
-    path = re.sub(r"\{(\w+)\}", lambda found: quote(fields.pop(found[1]), safe=""), template)
+    path = re.sub(
+        r"\{([\w.]+)\}", lambda found: quote(fields.pop(found[1], "x"), safe=""), template
+    )
     carried = {"params": fields} if verb in ("GET", "DELETE") else {"json": fields}
     response = await server.http.request(verb, path, headers=headers, **carried)
     if response.is_success:
@@ -192,7 +207,7 @@ async def over_http(server, method, request, headers):
 
 def test_every_rpc_has_a_rule_and_a_place_in_this_table():
     expected = dict.fromkeys(FOR_OPERATORS, "operator") | dict.fromkeys(
-        ABOUT_OWN_DATA + ABOUT_NOBODYS_DATA, "caller"
+        ABOUT_OWN_DATA + ABOUT_NOBODYS_DATA + ABOUT_OWN_NAMES, "caller"
     )
     assert {name: rule_of(method).role for name, method in METHODS.items()} == expected
     assert len(METHODS) == sum(len(service.methods) for service in SERVICES)
@@ -277,6 +292,50 @@ async def test_another_users_data_looks_like_none(server, name):
     for user in ("ada", "bob", "pat"):
         for turn in await server.clients[user].list_turns(only_open=True):
             await server.clients[user].cancel(turn.id)
+
+
+@shares_server
+async def test_the_same_names_reach_nothing_of_another_users(server):
+    ada, told = server.clients["ada"], f"word {SECRET}"
+    entity = graph_memory_pb2.CreateEntityRequest(
+        agent_id="knowing", name="word", entity_type=SECRET
+    )
+    await ada.graph.CreateEntity(entity)
+    memory = await ada.graph.Remember(
+        graph_memory_pb2.RememberRequest(agent_id="knowing", content=told)
+    )
+    await ada.memories.SetProfile(memories_pb2.SetProfileRequest(text=told))
+    new = task_pb2.CreateTaskRequest(task=task_pb2.Task(title=told, owner_agent_id="knowing"))
+    task = (await ada.tasks.CreateTask(new)).task
+    names = {
+        "agent_id": "knowing",
+        "memory_id": memory.memory.id,
+        "board_id": task.board_id,
+        **dict.fromkeys(("task_id", "from_task_id", "to_task_id"), task.id),
+        **dict.fromkeys(
+            ("name", "query", "entity_name", "topic", "source_name", "target_name"), "word"
+        ),
+    }
+    before, reached = await everything_of(server, "ada"), set()
+
+    for name in ABOUT_OWN_NAMES:
+        method = METHODS[name]
+        fields = {
+            key: value for key, value in names.items() if key in method.input_type.fields_by_name
+        }
+        request = message_factory.GetMessageClass(method.input_type)(**fields)
+        if not method.server_streaming:  # the tests of each stream have two users
+            for transport in TRANSPORTS:
+                code, said = await outcome(server, transport, method, request, server.tokens["bob"])
+                assert SECRET not in said and code not in ("INTERNAL", "UNKNOWN"), name
+        if name.startswith(("Get", "List", "Search", "Recall", "ContextFor")):
+            assert await everything_of(server, "ada") == before
+            said = (await outcome(server, "grpc", method, request, server.tokens["ada"]))[1]
+            reached |= {name} if SECRET in said else set()
+            before = await everything_of(server, "ada")  # recalling counts as use
+
+    assert await everything_of(server, "ada") == before
+    assert {"GetEntity", "Recall", "GetProfile", "GetTask", "ListTasks"} <= reached
 
 
 @shares_server

@@ -168,9 +168,10 @@ async def test_every_rpc_has_a_route_that_can_carry_its_request(server):
         verb, path = options_of(method).http.split()
         assert paths[path][verb.lower()]["x-treadle-rule"]["action"] == method.name
         fields = method.input_type.fields_by_name
-        assert all(
-            fields[name].type == fields[name].TYPE_STRING for name, _ in VARIABLE.findall(path)
-        )
+        for name, _ in VARIABLE.findall(path):
+            outer, _, inner = name.partition(".")
+            field = fields[outer].message_type.fields_by_name[inner] if inner else fields[outer]
+            assert field.type in (field.TYPE_STRING, field.TYPE_ENUM)
         assert verb in WITH_BODY or not any(field.message_type for field in fields.values())
 
 

@@ -31,6 +31,8 @@ _NAMING = (
     "session_id",
     "question_id",
     "id",
+    "memory_id",
+    "task_id",
     "user",
     "name",
     "config_path",
@@ -152,7 +154,13 @@ def _shown(request: Message, field: str, value: str) -> str:
     """The log outlives a purge, so it has no name that a purge promises to remove."""
     if isinstance(request, RevokeKeyRequest):
         return id_in(value)
-    is_chosen = field in ("session_id", "name", "id") and not _OUR_ID.fullmatch(value)
+    is_chosen = field in (
+        "session_id",
+        "name",
+        "id",
+        "memory_id",
+        "task_id",
+    ) and not _OUR_ID.fullmatch(value)
     if isinstance(request, EraseUserRequest | ExportUserRequest) or (
         is_chosen and not isinstance(request, _OF_OPERATORS)
     ):

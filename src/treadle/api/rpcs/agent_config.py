@@ -11,6 +11,8 @@ from treadle._proto.loom.v1.agent_pb2 import AgentConfig
 from treadle.spec.agent import AgentSpec
 from treadle.spec.fields import Spec
 
+_SWITCHES = ("enabled", "enable_extraction", "enable_tracking")  # unset, they are true in a file
+
 
 def to_file(config: AgentConfig) -> bytes:
     """In the legacy layout, so that it goes through the one parser and is stored like any file."""
@@ -33,9 +35,9 @@ def _keys(message: Message) -> dict[str, Any]:
             keys[field.name] = str(keys[field.name]).removeprefix(_prefix(field)).lower()
         elif field.message_type and not field.message_type.GetOptions().map_entry:
             keys[field.name] = list(map(_keys, value)) if field.is_repeated else _keys(value)
-    enabled = message.DESCRIPTOR.fields_by_name.get("enabled")
-    if enabled and not enabled.has_presence:  # unset is false here, and true in a file
-        keys.setdefault("enabled", False)
+    for switch in filter(None, map(message.DESCRIPTOR.fields_by_name.get, _SWITCHES)):
+        if not switch.has_presence:
+            keys.setdefault(switch.name, False)
     return keys
 
 
@@ -45,7 +47,7 @@ def _prefix(field: Any) -> str:
 
 def _set_keys(value: Any) -> Any:
     if isinstance(value, Spec):
-        wanted = value.model_fields_set | {"enabled"}
+        wanted = value.model_fields_set | set(_SWITCHES)
         return {name: _set_keys(each) for name, each in value if name in wanted}
     return list(map(_set_keys, value)) if isinstance(value, tuple) else value
 
