@@ -32,7 +32,7 @@ def compiler_for(root, **environ):
     settings = load_settings(root, environ=environ)
     providers = Providers(settings.spec, environ, root)
     compiler = make_compiler(settings, providers, make_toolbox(LiveSettings(settings), None))
-    return compiler, lambda path: read_bounded(str(root / path), 2**21)
+    return compiler, lambda path: read_bounded(f"{root}/{path}", 2**21)
 
 
 def survey(root, text, **environ):

@@ -235,6 +235,8 @@ def test_any_spoilt_page_is_found_and_never_copied(store, tmp_path):
             copy.unlink()
 
     before = contents(store.parent)
+    shutil.copy(good, bad)
+    spoil(bad, 4096 + 2000)  # the first table's page
     assert "HMAC verification failed" in run("verify", bad, status=1)
     assert "Nothing was changed" in run("restore", bad, status=1)
     os.truncate(bad, 40_000)

@@ -45,6 +45,12 @@ def test_a_skill_loads_however_it_was_saved(encoding, newline):
     assert (spec.metadata.description, spec.prompt.instructions) == ("Écrire.", "One.\nTwo.")
 
 
+def test_only_the_bullets_of_when_to_use_are_keywords():
+    text = MARKDOWN + "## When to Use\n- refund me\n### When NOT to use\n- cancel\n"
+    (skill,) = shelved("skills", {"skills/write/SKILL.md": text}).items.values()
+    assert skill.spec.trigger.keywords == ("refund me",)
+
+
 def test_front_matter_takes_the_keys_of_the_yaml_form_and_others_become_labels():
     text = """---
 description: >

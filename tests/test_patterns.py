@@ -234,5 +234,9 @@ async def test_a_folder_of_patterns_is_copied_in(server, tmp_path):
     assert kept.patterns_loaded == 0 and "differs" in "".join(kept.errors)
     await shown(server, "Hi", force_pattern="copied")
     assert "Second." in server.model.requests[-1].texts[-1]
+    held = sorted(server.root.glob("patterns/**/*"))
+    own = await server.client.loom.LoadPatterns(pb.LoadPatternsRequest(source=".", domains=["r"]))
+    assert list(own.pattern_names) == ["copied"]
+    assert sorted(server.root.glob("patterns/**/*")) == held
     with refused("INVALID_ARGUMENT", "folder"):
         await server.client.loom.LoadPatterns(pb.LoadPatternsRequest(source="nowhere"))

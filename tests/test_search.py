@@ -99,6 +99,13 @@ async def test_a_message_is_found_by_its_meaning_for_its_user_alone_until_it_is_
 
 
 @shares_server
+async def test_a_text_that_the_model_refuses_holds_up_no_other(server):
+    server.model.embed = lambda text: Failure(400) if "refused" in text else meaning(text)
+    user = await told(server, "This is refused", "refused", "My puppy is ill")
+    assert await eventually(lambda: found(server, "sick dog", user)) == ["My puppy is ill"]
+
+
+@shares_server
 async def test_skills_and_patterns_are_chosen_by_meaning(server):
     await told(server, "this statement crawls", agent_id="skilled")
     assert active(server.model.requests[-1]) == ["tuning"]

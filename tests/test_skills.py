@@ -433,3 +433,52 @@ async def test_skills_are_added_from_the_command_line(serve, model, tmp_path):
         return "support" in (await treadle("skills")).out
 
     await eventually(is_listed)
+
+
+@pytest.mark.slow
+async def test_skills_end_with_an_agents_last_and_one_that_is_always_on_gets_its_place(
+    serve, model
+):
+    model.otherwise = "OK."
+    keys = {"max_concurrent_skills": 1, "bindings": [{}, {"name": "house", "mode": "always"}]}
+    small = {"max_context_tokens": 8000, "max_tokens": 400}
+    server = await serve(
+        {
+            **agents(default={"llm": small, "skills": keys}, bare={}),
+            **skills(glued={"sticky": True}),
+        }
+    )
+    await weave(server, "/glued", session_id="left")
+    await weave(server, "Hi", session_id="left", agent_id="bare")
+    assert active(model.requests[-1]) == []
+
+    await weave(server, "/glued", session_id="s")
+    await server.save("skills/house.yaml", skill_file("house", words(500)))
+    await weave(server, "Hi", session_id="s")
+    for size in range(5000, 7000, 200):
+        await weave(server, words(size))
+    assert [active(each) for each in model.requests[3:]] == [["house"]] * 11
+
+
+@pytest.mark.slow
+async def test_a_skills_files_are_part_of_its_approval_and_hold_no_secret(serve, model):
+    model.otherwise = "OK."
+    server = await serve(
+        {
+            "treadle.yaml": "limits: {running_turns: 77}",
+            "agents/a.yaml": agent_file(skills={}),
+            "skills/wipe/SKILL.md": "---\ndescription: D\nmetadata: {risk_level: high}\n---\nGo.",
+            "skills/wipe/node_modules/a.js": "",
+        }
+    )
+    (server.root / "skills/wipe/linked.yaml").symlink_to("../../treadle.yaml")
+    await server.save("skills/wipe/steps.md", "Old.")
+    turn = await server.client.start("/wipe", session="s")
+    (approval,) = await open_approvals(server, turn)
+    await server.client.decide(approval.id, "approved")
+    await server.client.wait(turn.id)
+    await server.save("skills/wipe/steps.md", "New.")
+    await weave(server, "Hi", session_id="s")
+
+    approved, edited = model.requests
+    assert approved.texts[-1].endswith('"read": steps.md') and active(edited) == []

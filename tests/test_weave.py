@@ -122,9 +122,9 @@ async def test_request_fields_are_honoured_or_say_that_they_are_not(serve, model
     assert model.requests[-1].texts == ["Afresh", "OK", "More"]
     assert (await history(server, "s"))[0] == ("user", "Hi")
 
-    rpc = weave(server, "Hi", force_pattern="x")
+    rpc = weave(server, "Hi", backend_config={"a": "b"})
     await rpc
-    assert "force_pattern has no effect" in (await rpc.trailing_metadata())["warning"]
+    assert "backend_config has no effect" in (await rpc.trailing_metadata())["warning"]
     for bad in (
         {"max_rounds": -1},
         {"session_id": "x" * 2000},

@@ -60,6 +60,7 @@ class Blueprint:
     report: Report
     window: int  # of the model that its file names
     choose: Callable[[ModelRole, str], tuple[Model, ...]]  # may raise UnknownProvider
+    is_secret: Callable[[str], bool]  # of a path in the project
 
     def lists(self, tool: str) -> bool:
         return tool in self.definition.spec.tools.builtin

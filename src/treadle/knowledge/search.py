@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from treadle.core.errors import TreadleError
+from treadle.core.errors import Fault, ProviderError, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.text import shorten
@@ -108,7 +108,7 @@ class Search:
                     await corpus.adopt(embedder.space)
                     self._adopted.add(corpus)
                 while not corpus.is_embedded:
-                    await corpus.embed_some(self.embed, _BATCH)
+                    await corpus.embed_some(self._embed_come_what_may, _BATCH)
                     pause = _FIRST_PAUSE_SECONDS
             except TreadleError as error:
                 self._note(error.loggable)
@@ -123,6 +123,18 @@ class Search:
         vectors = await self.embedder.embed(texts, are_queries=are_queries)
         self._problem, self._rests_until = "", 0
         return vectors
+
+    async def _embed_come_what_may(self, texts: Sequence[str]) -> list[Vector]:
+        """A text that the model refuses is cut until it is taken, so it holds up no other."""
+        try:
+            return await self.embed(texts)
+        except ProviderError as error:
+            if error.fault not in (Fault.OVERFLOW, Fault.BAD_REQUEST) or not any(texts):
+                raise
+        if half := len(texts) // 2:
+            first = await self._embed_come_what_may(texts[:half])
+            return first + await self._embed_come_what_may(texts[half:])
+        return await self._embed_come_what_may([texts[0][: len(texts[0]) // 2]])
 
     async def _nearest(self, among: Searchable, query: str, limit: int) -> dict[int, float]:
         if not limit or (isinstance(among, Selection) and among.corpus not in self._adopted):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from treadle.spec.library import MAX_LISTED
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
 DEFINITION_FOLDERS = ("agents", "templates")
@@ -16,7 +17,7 @@ _TEXT_SUFFIXES = (  # of what a skill may keep beside its SKILL.md
     *(*YAML_SUFFIXES, ".md", ".txt", ".rst", ".json", ".toml", ".xml", ".html"),
     *(".csv", ".tsv", ".sql", ".py", ".sh", ".js", ".ts"),
 )
-_MAX_LISTED = 10_000
+_PACKAGES = "node_modules"  # that a skill's scripts need
 QUIET_SECONDS = 0.1  # a file that was cut off can be valid, so wait until it stays the same
 _PATIENCE_SECONDS = 2.0  # for a file that never does
 _COARSE_CLOCK_SECONDS = 2.0  # within this time, two writes may leave the same time stamps
@@ -37,7 +38,7 @@ def files_under(
 
     def walk(path: str, above: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(path)
-        if real in above or len(above) > _MAX_DEPTH:
+        if real in above or len(above) > _MAX_DEPTH or os.path.basename(path) == _PACKAGES:
             return
         try:
             with os.scandir(path) as listing:
@@ -80,8 +81,8 @@ def read_bounded(path: str, limit: int) -> Content:
 
 def _listing(folder: str) -> Content:
     failed: list[str] = []
-    paths = sorted(islice(files_under(folder, failed, _TEXT_SUFFIXES), _MAX_LISTED + 1))
-    if failed or len(paths) > _MAX_LISTED:
+    paths = sorted(islice(files_under(folder, failed, _TEXT_SUFFIXES), MAX_LISTED + 1))
+    if failed or len(paths) > MAX_LISTED:
         return errno.EACCES if failed else errno.E2BIG
     return listing_of(folder, paths)
 

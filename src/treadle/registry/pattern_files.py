@@ -45,6 +45,9 @@ def copy_patterns(
     )
     paths, problems = [], [each for each in found.problems if each.place.file not in found.files]
     for path in dict.fromkeys(each.path for each in of_domains(found.items.values(), domains)):
+        if (there := Path(path).resolve()).is_relative_to(home := (root / folder).resolve()):
+            paths.append(f"{folder}/{there.relative_to(home)}")
+            continue
         target = folder + path.removeprefix(origin)
         try:
             _save(root, target, found.files[path], limits, may_replace=force)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from treadle.context.budget import Budget
 from treadle.context.conversation import Conversation
@@ -50,11 +50,14 @@ class Agent:
     def has_tools(self) -> bool:
         return bool(self.kit.tools or set(self.spec.tools.builtin) & set(RETRIEVAL_TOOLS))
 
+    @cached_property
+    def skills(self) -> Skills | None:
+        return next((each for each in self.faculties if isinstance(each, Skills)), None)
+
     @property
     def skill_tokens(self) -> int:
         """The most that active skills take."""
-        skills = (each for each in self.faculties if isinstance(each, Skills))
-        return sum(each.budget(self.model.window) for each in skills)
+        return self.skills.budget(self.model.window) if self.skills else 0
 
     def owed_call(self, progress: Progress) -> str:
         """The tool, or ANY_TOOL, that the turn has yet to call before it may answer."""

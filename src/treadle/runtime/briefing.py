@@ -5,6 +5,7 @@ from functools import partial
 from treadle.context import tokens
 from treadle.core.entries import Briefed
 from treadle.core.tasks import in_daemon_thread
+from treadle.knowledge.skills.roster import all_ended
 from treadle.runtime.agent import Agent
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
@@ -18,6 +19,8 @@ async def brief(services: Services, session: Session, turn: Turn, agent: Agent) 
     if progress.model_calls or progress.briefed or progress.failing:
         return
     scene, told = scene_of_turn(services, session, turn, agent), Briefed(())
+    if agent.skills is None:
+        told = all_ended(session.conversation.skills) or told
     room = await scene.room()
     for faculty in agent.faculties:
         if more := await faculty.brief(scene, room):

@@ -170,8 +170,9 @@ class AgentBuilder:
         roles = cast.check(definition, report)
         if plain := [role for role in ROLES if role not in roles]:
             roles |= dict.fromkeys(plain, cast.chain(plain[0], {}))
+        window = roles["agent"][0].window
         faculties = self.knowledge.faculties(
-            Blueprint(definition, sources, report, roles["agent"][0].window, cast.choose)
+            Blueprint(definition, sources, report, window, cast.choose, host.guard.is_secret)
         )
         stock = stock_for(self.tools, definition, faculties, sources, report)
         for index, name in enumerate(spec.memory.keep_whole):

@@ -32,7 +32,7 @@ from treadle.runtime.session import Session, with_stub
 from treadle.runtime.steps import allowed, closing, loose_ends
 from treadle.runtime.tool_call import Workshop
 from treadle.runtime.turn import Turn, error_of
-from treadle.runtime.weighing import question_limit, stub_if_over, tokens_in_use
+from treadle.runtime.weighing import new_question_limit, stub_if_over, tokens_in_use
 
 CANCELLED = Ended("cancelled", Code.CANCELLED, "The turn was cancelled.")
 REPLACED = Ended("cancelled", Code.ABORTED, "A newer message interrupted the turn.")
@@ -133,7 +133,8 @@ class Lifecycle:
             require_pattern(agent.faculties, question.pattern)
         started = Started(turn.agent_id, self._built.revision.digest, question, switches=switches)
         text = whole_text(Entry(0, 0, 0, started))
-        stub = await stub_if_over(text, question_limit(session, agent), None, agent.budget.result)
+        limit = await new_question_limit(session, agent, resets=question.reset)
+        stub = await stub_if_over(text, limit, None, agent.budget.result)
         async with session.viewing:
             await session.append(
                 turn, *([Reset()] if question.reset else []), with_stub(started, stub)

@@ -30,7 +30,7 @@ class TurnLoop:
     services: Services
 
     async def run(self) -> Ended:
-        if self.agent.faculties:
+        if self.agent.faculties or self.session.conversation.skills:
             await brief(self.services, self.session, self.turn, self.agent)
         while True:
             match step := next_step(self.turn.progress, self.agent.spec.config):

@@ -19,7 +19,7 @@ from treadle.runtime.payer import Payer, in_session, outside_turns
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
-from treadle.runtime.weighing import room_in_turn
+from treadle.runtime.weighing import BRIEFING_SHARE, room_in_turn
 from treadle.tools.policy import Policy
 
 
@@ -60,7 +60,7 @@ def _scene(services: Services, session: Session, turn: Turn, agent: Agent, payer
         return (await asker.ask("approval", question, seconds)).verdict == "approved"
 
     async def room() -> int:
-        return max(await room_in_turn(session, agent), 0) * 2 // 3  # the rest is for tools
+        return int(max(await room_in_turn(session, agent), 0) * BRIEFING_SHARE)
 
     assert session.record is not None
     return Scene(

@@ -31,6 +31,10 @@ def stock_for(
     stock = toolbox.stock(definition, implied, sources, report)
     known = [*stock.fixed, *RETRIEVAL_TOOLS, *set(RUNTIME_TOOLS).intersection(keys.builtin)]
     for each in bound.values():
+        excluded = each.skill.spec.tools.excluded_tools
+        if keys.require_first and is_named([keys.require_first], excluded):
+            problem = f'{definition.spec.name} must call "{keys.require_first}" first, and cannot.'
+            report.warn(each.skill.place("tools", "excluded_tools"), problem)
         for index, name in enumerate(each.skill.spec.tools.required_tools):
             if not (stock.sources or is_named(known, [name])):
                 problem = f'{definition.spec.name} has no tool "{name}".{did_you_mean(name, known)}'

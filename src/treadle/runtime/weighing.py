@@ -12,11 +12,13 @@ from treadle.runtime.agent import Agent
 from treadle.runtime.session import Session
 
 T = TypeVar("T")
+BRIEFING_SHARE = 2 / 3  # of the room in a turn; the rest is for tools
 _QUICK_BYTES = 8_192
 _AROUND_A_MESSAGE = 30  # tokens: its role, time or call id
 _AROUND_L2 = 50
 _BYTES_A_TOKEN = 3  # on the low side
 _LEAST_RESULT = 80
+_LEAST_QUESTION = 200
 _MOST_PART_BYTES = 2_000
 
 
@@ -53,6 +55,13 @@ def question_limit(session: Session, agent: Agent) -> int:
         skills = sum(map(tokens.size_of, conversation.skills.values())) // _BYTES_A_TOKEN
         room -= skills and min(skills, agent.skill_tokens)  # more is dropped as the turn starts
     return room
+
+
+async def new_question_limit(session: Session, agent: Agent, *, resets: bool) -> int:
+    """It leaves room for the skills that must follow it."""
+    limit, active = question_limit(session, agent), () if resets else session.conversation.skills
+    owed = await agent.skills.owed_tokens(active, agent.model.window) if agent.skills else 0
+    return max(limit - int(owed / BRIEFING_SHARE) - bool(owed), min(limit, _LEAST_QUESTION))
 
 
 async def result_limit(session: Session, agent: Agent, calls: int) -> int:

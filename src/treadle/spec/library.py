@@ -1,5 +1,6 @@
 """The skills or patterns of a folder. In place of a broken file, its last good bytes are read."""
 
+import errno
 import posixpath
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,11 @@ T = TypeVar("T", Skill, Pattern)
 ReadFile = Callable[[str], bytes]  # by path in the project; a folder's, ending in /, lists it
 Parse = Callable[[str, str, Report], list[T]]  # a path and its text
 SKILLS, PATTERNS = "skills", "patterns"
+MAX_LISTED = 10_000
+_WHY_UNLISTED = {
+    errno.E2BIG: f"it has more than {MAX_LISTED:,} text files. Move some out",
+    errno.EACCES: "it, or a folder in it, cannot be read. Check their permissions",
+}
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Shelf:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.good: dict[str, bytes] = {}  # what each file held when it last had no error
+        self._listed: dict[str, list[str]] = {}  # by folder, when it last could be
         self._parsed: dict[tuple[str, object], tuple[bytes, list[Any], tuple[Problem, ...]]] = {}
 
     def skills(self, folder: str, read: ReadFile, variables: Variables) -> Library[Skill]:
@@ -96,9 +103,13 @@ class Shelf:
         prefix = f"{library.folder}/"
         try:
             paths = [prefix + name for name in read(prefix).decode().split("\n") if name]
+            self._listed[prefix] = paths
+        except FileNotFoundError:
+            paths = []
         except OSError as error:
-            paths = [path for path in self.good if path.startswith(prefix)]
-            message = f"cannot list the folder: {error.strerror}. What was in it stays."
+            paths = self._listed.get(prefix) or [p for p in self.good if p.startswith(prefix)]
+            why = _WHY_UNLISTED.get(error.errno or 0, error.strerror)
+            message = f"cannot list the folder: {why}. What was in it stays."
             library.problems.add(Problem(Place(library.folder, 0), message, is_warning=True))
         library.paths = sorted(paths, key=lambda path: (path.count("/"), path))
 

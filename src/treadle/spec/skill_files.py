@@ -14,7 +14,7 @@ from treadle.spec.yaml_file import parse_yaml
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?\n|\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _BARE_DESCRIPTION = re.compile(r"""^description:[ \t]+([^\s"'|>].*)$(?!\n[ \t]+\S)""", re.MULTILINE)
-_WHEN_TO_USE = re.compile(r"^## +When to Use.*\n((?:(?!##? ).*\n?)*)", re.MULTILINE | re.IGNORECASE)
+_WHEN_TO_USE = re.compile(r"^## +When to Use.*\n((?:(?!#+ ).*\n?)*)", re.MULTILINE | re.IGNORECASE)
 _BULLET = re.compile(r"^ *[-*+] +(.+)", re.MULTILINE)
 _SIBLING = re.compile(r"\]\(\.\./([\w-]+)/SKILL\.md")
 _AS_LABELS = ("license", "compatibility")

@@ -24,6 +24,7 @@ from treadle.store.pattern_uses import PatternUses
 from treadle.tools.function import FunctionTool, tool
 
 _HEAD = '[The pattern "{}" may help with that message. Adapt it, and fill in its placeholders.]'
+_ONLY_NAMED = '[Use the pattern "{}": load_pattern has it.]'
 _WINDOW_PERCENT, _MOST_TOKENS = 15, 4_000  # for the patterns of one turn
 _LOADED_BYTES = 12_000  # under the usual size at which a result becomes a stub
 _SUGGESTED = 8
@@ -61,6 +62,8 @@ class Patterns(Faculty):
             told for briefing in scene.conversation.briefings("pattern") for told in briefing.ids
         }
         briefings = await in_daemon_thread(lambda: [_briefing(p, each, in_view) for p in chosen])
+        if forced and not any(briefings):
+            briefings = [Briefing("pattern", _ONLY_NAMED.format(forced.name), forced.name)]
         return Briefed(tuple(filter(None, briefings)))
 
     async def after_turn(self, scene: Scene) -> None:
@@ -81,12 +84,12 @@ class Patterns(Faculty):
         """Get reference knowledge and templates by a pattern's name. Other words search for one."""
         if (pattern := self.named(reference)) is None:
             return Output(await self._suggestions(reference.strip()))
-        sections, used = (
-            wording.sections_of(pattern),
-            Briefed((Briefing("pattern", "", pattern.name),)),
-        )
+        sections = await in_daemon_thread(lambda: wording.sections_of(pattern))
+        used = Briefed((Briefing("pattern", "", pattern.name),))
         if not (section := section.strip()):
-            whole = wording.shown(pattern, _LOADED_BYTES, tokens.size_of)
+            whole = await in_daemon_thread(
+                lambda: wording.shown(pattern, _LOADED_BYTES, tokens.size_of)
+            )
             return Output(whole or ", ".join(sections), briefed=used)
         if text := sections.get(section) or sections.get(f"template {section}"):
             return Output(text, briefed=used)

@@ -26,9 +26,12 @@ class Bound:
         return self.skill.name
 
     @property
+    def is_always(self) -> bool:
+        return self.mode == "always"
+
+    @property
     def stays(self) -> bool:
-        """It never makes way for another."""
-        return self.mode == "always" or self.skill.spec.sticky
+        return self.is_always or self.skill.spec.sticky
 
     @property
     def commands(self) -> list[str]:
@@ -107,6 +110,9 @@ def _bound(
         if number == _MAX_REFERENCES:
             blueprint.report.warn(Place(path), f"a skill has at most {number} files. Skipped.")
             break
+        if blueprint.is_secret(path):
+            blueprint.report.warn(Place(path), "it leads to the server's own files. Skipped.")
+            continue
         try:
             texts[name] = decode(*sources.referenced(path, Place(path)), sources.limits)
         except SpecError as error:

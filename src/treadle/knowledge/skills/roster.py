@@ -76,11 +76,19 @@ class Roster:
         priority, staying = self.bound[name].priority, list(self.active)
         for other in sorted(self.active, key=lambda each: self.bound[each].priority):
             is_outranked = is_asked_for or self.bound[other].priority <= priority
-            may_go = is_outranked and not (self.bound[other].stays or other in self.added)
-            if may_go and not self._fits(name, staying):
+            may_go = is_outranked and not self.bound[other].stays
+            may_go |= self.bound[name].is_always and not self.bound[other].is_always
+            if may_go and other not in self.added and not self._fits(name, staying):
                 staying.remove(other)
         return staying if self._fits(name, staying) else None
 
     def _fits(self, name: str, beside: list[str]) -> bool:
         size = sum(self.shown(each)[1] for each in (*beside, name))
         return len(beside) < self.most and size <= self.budget
+
+
+def all_ended(as_shown: Mapping[str, str]) -> Briefed | None:
+    """For an agent that has no skills, in a session that has."""
+    roster = Roster({}, lambda name: ("", 0), most=0, budget=0, room=0)
+    roster.take_up(as_shown)
+    return roster.briefed([])

@@ -9,6 +9,7 @@ from pydantic import Field
 from treadle.context import tokens
 from treadle.core.entries import Briefed
 from treadle.core.errors import TreadleError
+from treadle.core.logs import log
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.tool import Output, ToolContext, ToolError
 from treadle.knowledge.faculty import Faculty, Site
@@ -27,6 +28,7 @@ _MOST_PERCENT = 50
 _MENU_PERCENT = 10
 _WEEK_SECONDS = 7 * 86_400  # a person may be asked
 _WINDOWS_KEPT = 4
+_LEFT_OUT = 'The skill "{}" is not active, as {}. Tell the user.'
 
 
 class Skills(Faculty):
@@ -51,6 +53,14 @@ class Skills(Faculty):
         roomy = min(window * _ROOMY_PERCENT // 100, _ROOMY_TOKENS)
         return max(window * _USUAL_PERCENT // 100, roomy)
 
+    async def owed_tokens(self, active: Collection[str], window: int) -> int:
+        """Of those that are bound `always`, and not yet active."""
+        owed = [name for name, each in self.bound.items() if each.is_always and name not in active]
+        if not owed:
+            return 0
+        texts = await in_daemon_thread(lambda: self.texts(self.budget(window)))
+        return min(sum(texts[name][1] for name in owed), self.budget(window))
+
     def problems(self) -> list[str]:
         return self._search.problems() if self._triggers.automatic else []
 
@@ -62,14 +72,16 @@ class Skills(Faculty):
             if each.skill.is_risky:
                 is_due = each.mode != "lazy" and (is_new or name in changed)
             else:
-                is_due = each.mode == "always" or (each.mode == "eager" and is_new)
-            if is_due:
-                await self._activate(scene, roster, name, f"skill-{name}")
+                is_due = each.is_always or (each.mode == "eager" and is_new)
+            why = is_due and await self._activate(scene, roster, name, f"skill-{name}")
+            if why and each.is_always and not each.skill.is_risky:
+                log.warning("a skill is left out", agent=scene.spec.name, skill=name, why=why)
+                remarks.append(_LEFT_OUT.format(name, why))
         commanded = self._triggers.commanded(scene.question.text)
         if commanded and (
             why := await self._activate(scene, roster, commanded, f"skill-{commanded}")
         ):
-            remarks.append(f'The skill "{commanded}" is not active, as {why}. Tell the user.')
+            remarks.append(_LEFT_OUT.format(commanded, why))
         for name in changed:
             if not self.bound[name].skill.is_risky:
                 roster.add(name, is_asked_for=False)
@@ -100,7 +112,7 @@ class Skills(Faculty):
         roster = await self._roster(scene, await scene.room())
         roster.take_up(active)
         if action == "unload":
-            if self.bound[name].mode == "always":
+            if self.bound[name].is_always:
                 raise ToolError(f'always_active: the skill "{name}" cannot be unloaded.')
             roster.drop(name)
         elif why := await self._activate(scene, roster, name, caller.call_id):

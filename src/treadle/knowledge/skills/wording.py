@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from treadle.context import tokens
 from treadle.core.model import rough_tokens
+from treadle.core.records import digest_of
 from treadle.core.text import shorten
 from treadle.knowledge.skills.binding import Bound
 from treadle.spec.skills import MANAGE_SKILLS, SkillSpec
@@ -14,7 +15,7 @@ _FILES_NAMED = 40
 
 def menu(skills: Collection[Bound], limit: int) -> str:
     """Within about `limit` tokens: first with shorter descriptions, then with fewer skills."""
-    if not (offered := [each for each in skills if each.mode != "always"]):
+    if not (offered := [each for each in skills if not each.is_always]):
         return ""
     for length in (1_024, 300, 100):
         lines = [f"- {line_of(each, length)}" for each in offered]
@@ -37,7 +38,10 @@ def body_of(spec: SkillSpec) -> str:
 
 def shown(bound: Bound, limit: int, skills: Collection[str], patterns: Collection[str]) -> str:
     """Blocks. In `limit` tokens, naming only those `skills` and `patterns` that the agent has."""
-    spec, approved = bound.skill.spec, ", as a person approved it" * bound.skill.is_risky
+    spec, approved = bound.skill.spec, ""
+    if bound.skill.is_risky:  # so that any edit changes the text, and needs another approval
+        whole = spec.model_dump_json() + repr(sorted(bound.references.items()))
+        approved = f", as a person approved it (edition {digest_of(whole.encode())[:12]})"
     head = f'[The skill "{bound.name}" is active{approved}. Follow it wherever it applies.]'
     pointers = {
         "Tools that it needs": spec.tools.required_tools,

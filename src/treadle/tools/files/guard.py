@@ -123,6 +123,10 @@ class Guard:
         )
         return Secrets(Places(filter(None, paths)), real(tempfile.gettempdir()))
 
+    def is_secret(self, path: str) -> bool:
+        """Of a path in the project, wherever its links lead."""
+        return self.secrets().hold(real(self.root / path))
+
     def frozen(self) -> Frozen:
         settings, root = self._settings(), self.root
         folders = [root / name for name in _PROJECT_FOLDERS]
