@@ -49,6 +49,7 @@ from treadle.store.keys import find_key
 from treadle.store.opening import FILE_NAME, lock_folder
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
+from treadle.teams.teams import team_keepers
 from treadle.telemetry.export import exporting
 from treadle.tools.host import Host
 from treadle.tools.threads import ToolThreads
@@ -62,7 +63,7 @@ def make_compiler(
 ) -> Compiler[Deployment]:
     """Without `knowledge`, for agents that will never run."""
     idle = Site(toolbox.host, Search(settings.spec.embedding, None), None)
-    builder = AgentBuilder(providers, toolbox, knowledge or Knowledge(idle))
+    builder = AgentBuilder(providers, toolbox, knowledge or Knowledge(idle, team_keepers(idle)))
     return Compiler(builder, settings.spec, settings.environ)
 
 
@@ -92,7 +93,8 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         search = Search(spec.embedding, _embedder(settings))
         if search.embedder:
             stack.push_async_callback(search.embedder.aclose)
-        knowledge = Knowledge(Site(toolbox.host, search, database))
+        site = Site(toolbox.host, search, database)
+        knowledge = Knowledge(site, teams := team_keepers(site))
         compiler = make_compiler(settings, providers, toolbox, knowledge)
         registry = Registry(settings.root, compiler, agent_store, spec.limits.file_bytes)
         cache = SessionCache(session_store, spec.limits)
@@ -136,7 +138,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         )
         stack.push_async_callback(cancel_and_wait, list(map(asyncio.create_task, chores)))
         inspection = Inspection(sessions, registry, services, agent_store.blob, artifacts)
-        yield Engine(
+        engine = Engine(
             live,
             database,
             registry,
@@ -154,6 +156,9 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             tally,
             time.time(),
         )
+        for keeper in teams:
+            keeper.engine = engine
+        yield engine
 
 
 async def serve(settings: Settings) -> None:

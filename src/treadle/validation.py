@@ -31,8 +31,7 @@ from treadle.tools.backends.supplier import Backends
 from treadle.tools.files.supplier import FileTools
 from treadle.tools.toolbox import Toolbox
 
-_NOT_SERVED = ("workflows",)
-_FOLDERS = (*DEFINITION_FOLDERS, "backends", SKILLS, PATTERNS, *_NOT_SERVED)
+_FOLDERS = (*DEFINITION_FOLDERS, "backends", SKILLS, PATTERNS)
 
 
 @dataclass
@@ -100,10 +99,6 @@ def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Prob
         return {Problem(Place(str(config or find_server_file(root) or root)), str(error))}
     problems = set(settings.warnings if config else ())
     wanted = {os.path.relpath(file, root) for file in chosen if file != config}
-    for path in wanted.copy():
-        if (folder := path.partition("/")[0]) in _NOT_SERVED:
-            wanted.remove(path)
-            problems.add(Problem(Place(path), f"this version does not serve {folder}.", True))
 
     def look(path: str) -> Content:
         return read_bounded(f"{root}/{path}", settings.spec.limits.file_bytes)

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from treadle.core.entries import Briefed, Entry, Folded, Notice, Reply, Started, ToolResult, time_of
+from treadle.core.entries import (
+    Briefed,
+    Concluded,
+    Entry,
+    Folded,
+    Notice,
+    Reply,
+    Started,
+    ToolResult,
+    time_of,
+)
 from treadle.core.model import Message, Origin, ToolCall
 from treadle.core.tool import ToolError, parse_arguments
 
@@ -39,6 +49,8 @@ def render(entry: Entry) -> Message | None:
             return Message("tool", shown, (), call_id)
         case Notice(purpose=purpose, text=text):
             return Message("assistant" if purpose == "no_answer" else "user", text)
+        case Concluded(text) if text.strip():
+            return Message("assistant", _printable(text))
         case Briefed(text=text) if text:
             return Message("user", _printable(text))
     return None

@@ -10,6 +10,25 @@ from treadle.core.model import Image, Stop, ToolCall, Usage
 ModelRole = Literal["agent", "judge", "orchestrator", "classifier", "compressor"]
 
 
+class Parent(Struct, frozen=True):
+    """Who began a turn, if no caller did."""
+
+    session: str
+    turn: int  # that waits for it; 0 if none does
+    step: str
+    root: int  # the number of the outermost session, with which this one is deleted
+    root_turn: int
+    depth: int  # 1 for a turn that a caller's turn began
+
+
+class RunTerms(Struct, frozen=True, omit_defaults=True):
+    """Of a workflow's run that was asked for as such. Its variables are the question's context."""
+
+    inline: str = ""  # the workflow's `spec` as JSON, unless it has a file
+    keeps_sessions: bool = False  # steps go on in their sessions of this session's last run
+    retry_of: int = 0  # an earlier turn, whose finished steps count
+
+
 class Question(Struct, frozen=True, omit_defaults=True):
     """What a caller sent, verbatim."""
 
@@ -24,6 +43,11 @@ class Question(Struct, frozen=True, omit_defaults=True):
     request: str = ""  # the hash of the request that used that key
     traceparent: str = ""  # the caller's, as W3C Trace Context spells it
     pattern: str = ""  # that the caller insists on
+    parent: Parent | None = None
+    run: RunTerms | None = None
+    revision: str = ""  # in place of the live one
+    only_tools: tuple[str, ...] | None = None  # of the agent's, by name or glob
+    lent_tools: tuple[str, ...] = ()  # besides the agent's
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
@@ -196,6 +220,7 @@ Purpose = Literal[
     "selection",
     "extraction",
     "planning",
+    "merging",
     "ranking",
 ]
 
@@ -231,6 +256,57 @@ class Switched(_Body, frozen=True, tag="switched"):
     role: ModelRole
     provider: str  # or an entry of the pool; empty for the agent's own again
     model: str
+
+
+class RunBegun(_Body, frozen=True, tag="run_begun"):
+    """The turn is the run of a workflow."""
+
+    workflow: str
+    type: str
+    cast: dict[str, tuple[str, str]]  # by the name in the workflow, an agent's id and revision
+
+
+class Stepping(_Body, frozen=True, tag="stepping"):
+    """The turn hands a step to another agent, which takes a turn in a session of its own."""
+
+    step: str
+    agent: str
+    session: str
+
+
+class Stepped(_Body, frozen=True, tag="stepped"):
+    """That turn has ended. What it and the turns under it spent counts for this one too."""
+
+    step: str
+    agent: str
+    turn_id: str = ""  # empty if it was refused
+    asked: str = ""  # the hash of its prompt
+    text: str = ""
+    error: "Ended | None" = None
+    is_capped: bool = False  # it answered only because it had reached a limit
+    lent_calls: dict[str, str] = {}  # by a lent tool, the arguments of its last call
+    provider: str = ""
+    model: str = ""
+    usage: Usage = Usage()
+    cost: float = 0.0
+    unpriced: tuple[str, ...] = ()
+    model_calls: int = 0
+    tool_calls: int = 0
+    duration_ms: int = 0
+
+
+class Noted(_Body, frozen=True, tag="noted"):
+    """Whatever else a run must find the same when it is run again from the top."""
+
+    step: str
+    value: Any
+
+
+class Concluded(_Body, frozen=True, tag="concluded"):
+    """The answer of a run."""
+
+    text: str
+    result: dict[str, Any] = {}  # with the keys of Loom's WorkflowResult
 
 
 class Reset(_Body, frozen=True, tag="reset"):
@@ -282,6 +358,11 @@ Body: TypeAlias = (
     | Folded
     | Pinned
     | Reset
+    | RunBegun
+    | Stepping
+    | Stepped
+    | Noted
+    | Concluded
     | SideCall
     | FailedCall
     | Switched
@@ -295,7 +376,7 @@ Body: TypeAlias = (
 )
 ModelCall: TypeAlias = Reply | SideCall | FailedCall
 RETRIEVAL_TOOLS = ("query_tool_result", "recall")
-MESSAGE_TYPES = (Started, Reply, ToolResult, Notice)
+MESSAGE_TYPES = (Started, Reply, ToolResult, Notice, Concluded)
 
 
 class Entry(Struct, frozen=True):
@@ -313,7 +394,7 @@ def spoken(entry: Entry) -> tuple[Role, str] | None:
     match entry.body:
         case Started(question=question):
             return "user", question.text
-        case Reply(text=text) | Notice(purpose="no_answer", text=text):
+        case Reply(text=text) | Notice(purpose="no_answer", text=text) | Concluded(text):
             return "assistant", text
         case ToolResult(text=text):
             return "tool", text
@@ -355,4 +436,4 @@ def time_of(entry: Entry) -> float:
 
 
 def cost_of(body: Body) -> float:
-    return (body.cost or 0.0) if isinstance(body, ModelCall | ToolResult) else 0.0
+    return (body.cost or 0.0) if isinstance(body, ModelCall | ToolResult | Stepped) else 0.0

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from treadle.core.entries import (
+    Body,
     Briefed,
+    Concluded,
     Ended,
     Entry,
     Failing,
@@ -15,11 +17,13 @@ from treadle.core.entries import (
     Resumed,
     SideCall,
     Started,
+    Stepped,
     Suspended,
     cost_of,
 )
 from treadle.core.ledger import Ledger
 from treadle.core.model import Usage
+from treadle.core.steps import Steps
 
 
 @dataclass(slots=True)
@@ -31,6 +35,7 @@ class Progress:
     question_seq: int = 0
     last_reply: Reply | None = None
     tools: Ledger = field(default_factory=Ledger)
+    steps: Steps = field(default_factory=Steps)
     notices: list[Notice] = field(default_factory=list)
     briefed: list[Briefed] = field(default_factory=list)
     model_calls: int = 0
@@ -81,6 +86,25 @@ class Progress:
                 self.crashes, self.is_suspended = self.crashes + body.after_crash, False
             case Suspended():
                 self.is_suspended = True
+            case _:
+                self._apply_step(body)
+
+    def _apply_step(self, body: Body) -> None:
+        self.steps.apply(body)
+        if isinstance(body, Stepped):
+            self.usage += body.usage
+            self.unpriced.update(body.unpriced)
+        elif isinstance(body, Concluded):
+            self.answer = body.text
+
+    @property
+    def all_model_calls(self) -> int:
+        """With side jobs, and with those of its steps."""
+        return self.model_calls + self.side_calls + self.steps.model_calls
+
+    @property
+    def all_tool_calls(self) -> int:
+        return self.tools.executions + self.steps.tool_calls
 
     def noticed(self, purpose: str) -> list[str]:
         """The tool of each notice with that purpose."""

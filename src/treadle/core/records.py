@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,11 @@ from treadle.core.model import Usage
 
 DEFAULT_OWNER = "default-user"
 _TURN_ID = re.compile(r"(.+)/([0-9]{1,9})", re.DOTALL)
+_ID_SPACE = uuid.UUID("7c0f3f0e-5b0a-4b55-9d0c-3f6a1d2e8b41")
+
+
+def agent_id(name: str) -> str:
+    return str(uuid.uuid5(_ID_SPACE, name))
 
 
 def digest_of(data: bytes) -> str:
@@ -51,6 +57,7 @@ class SessionRecord(Struct, frozen=True):
     cost: float = 0.0
     tokens: int = 0
     tool_calls: int = 0
+    root: int = 0  # of a session that another began, the number of the outermost
     # What callers switched to: by agent and role, a provider or pool entry, and a model.
     models: dict[str, dict[ModelRole, tuple[str, str]]] = {}
 
@@ -82,6 +89,10 @@ def charge_for(body: Body, at: float, owner: str, agent_id: str) -> Charge | Non
 class TurnRecord(NamedTuple):
     session: SessionKey
     number: int
+
+
+def turn_id(session_id: str, number: int) -> str:
+    return f"{session_id}/{number}"
 
 
 def split_turn_id(name: str) -> tuple[str, int] | None:

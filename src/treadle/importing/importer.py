@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from treadle.core.entries import MESSAGE_TYPES, cost_of
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import DEFAULT_OWNER, SessionKey, SessionRecord
+from treadle.core.records import DEFAULT_OWNER, SessionKey, SessionRecord, agent_id
 from treadle.core.text import clip_bytes, shorten
 from treadle.importing.journal import Journal, Repair, is_time
 from treadle.importing.tool_calls import as_text, parsed
-from treadle.registry.slots import agent_id
 from treadle.spec.problems import did_you_mean
 from treadle.spec.settings import Settings
 from treadle.store.database import Database

@@ -74,6 +74,9 @@ class World(Protocol):
 class Keeper:
     """One kind of knowledge in the whole server."""
 
+    is_for_workflows = False  # and so for no other agent
+    lendable: Sequence[Tool] = ()  # tools that a turn can be given by the one that begins it
+
     def __init__(self, site: Site) -> None:
         self.site = site
 

@@ -1,7 +1,8 @@
 """Every kind of knowledge, in the order in which they share a turn's room."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar
 
 from treadle.core.logs import log_bug
 from treadle.knowledge.checks.keeper import CheckKeeper
@@ -13,21 +14,29 @@ from treadle.knowledge.skills.keeper import SkillKeeper
 from treadle.knowledge.tasks.keeper import TaskKeeper
 from treadle.spec.problems import SpecError
 
+K = TypeVar("K", bound=Keeper)
+
 
 class Knowledge:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, more: Sequence[Keeper] = ()) -> None:
         self.search = site.search
         self.patterns, self.graph = PatternKeeper(site), GraphKeeper(site)
         self.tasks, self.documents = TaskKeeper(site), DocumentKeeper(site)
         self._keepers: tuple[Keeper, ...] = (
             *(SkillKeeper(site), self.patterns, self.graph),
-            *(self.tasks, self.documents, CheckKeeper(site)),
+            *(self.tasks, self.documents, CheckKeeper(site), *more),
         )
+        self.lendable = {tool.schema.name: tool for each in self._keepers for tool in each.lendable}
+
+    def keeper(self, kind: type[K]) -> K:
+        return next(each for each in self._keepers if isinstance(each, kind))
 
     def faculties(self, blueprint: Blueprint) -> tuple[Faculty, ...]:
         """Blocks."""
         found = []
         for keeper in self._keepers:
+            if keeper.is_for_workflows != bool(blueprint.definition.workflow):
+                continue
             try:
                 found.append(keeper.faculty(blueprint))
             except SpecError as error:

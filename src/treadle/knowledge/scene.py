@@ -36,7 +36,7 @@ class NoAnswer(TreadleError):
 
 @dataclass(frozen=True)
 class Job:
-    """For a model, which answers with one JSON object."""
+    """For a model."""
 
     purpose: Purpose
     by: ModelRole | Sequence[Model]
@@ -64,19 +64,23 @@ class Visit:
         """How much a job may hold, with its instructions, for nothing to be cut off."""
         return min(map(_room, self.roles[role]))
 
-    async def consult(self, job: Job, form: type[T]) -> T:
+    async def write(self, job: Job) -> str:
         """Budgets apply, and the call counts as usage. Raises NoAnswer."""
         chain = self.roles[job.by] if isinstance(job.by, str) else job.by
         if not (models := [model for model in chain if not model.is_human]):
             raise NoAnswer(Code.FAILED_PRECONDITION, "A person does no side jobs.")
         try:
             async with asyncio.timeout(job.seconds):
-                text = (await self._call(job.purpose, models, lambda m: _request(job, m))).text
+                return (await self._call(job.purpose, models, lambda m: _request(job, m))).text
         except TimeoutError:
             message = f"The model gave no answer within {job.seconds:g} s."
             raise NoAnswer(Code.DEADLINE_EXCEEDED, message) from None
         except TreadleError as error:
             raise NoAnswer(error.code, error.loggable, error.cause) from None
+
+    async def consult(self, job: Job, form: type[T]) -> T:
+        """The same, for a model that was told to answer with one JSON object."""
+        text = await self.write(job)
         try:
             found = text[text.find("{") : text.rfind("}") + 1]
             return msgspec.json.decode(found, type=form, strict=False)

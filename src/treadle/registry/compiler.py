@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
 from treadle.core.logs import log_bug
+from treadle.core.records import agent_id
+from treadle.registry.casting import casting_problems
 from treadle.registry.folder import Content, bytes_of, is_definition, listing_of
 from treadle.registry.revisions import Revision
 from treadle.spec.layouts import Document, ParsedFile, parse_file
@@ -119,6 +121,7 @@ class Compiler(Generic[A]):
                 survey.referenced.update(attempt.read.keys() - definitions.keys())
         self._attempts = attempts
         _sort_outcomes(survey, [attempt.outcome for attempt in attempts.values()])
+        _check_casting(survey)
 
         def read(path: str) -> bytes:
             survey.referenced.add(path)
@@ -227,6 +230,19 @@ def _note(survey: Survey[A], path: str, name: str, problems: tuple[Problem, ...]
         survey.other_warnings += problems
     else:
         survey.rejections.append(Rejection(path, name, problems))
+
+
+def _check_casting(survey: Survey[A]) -> None:
+    definitions = {name: built.definition for name, built in survey.built.items()}
+    if not any(each.workflow for each in definitions.values()):
+        return
+    for name, problem in casting_problems(definitions, {agent_id(n): n for n in definitions}):
+        if (built := survey.built.get(name)) and problem.is_warning:
+            survey.built[name] = replace(built, warnings=(*built.warnings, problem))
+        elif built:
+            survey.rejections.append(
+                Rejection(survey.built.pop(name).revision.entry, name, (problem,))
+            )
 
 
 def _sort_outcomes(survey: Survey[A], outcomes: list[Built[A] | Rejection]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
-DEFINITION_FOLDERS = ("agents", "templates")
+DEFINITION_FOLDERS = ("agents", "templates", "workflows")
 _TEXT_SUFFIXES = (  # of what a skill may keep beside its SKILL.md
     *(*YAML_SUFFIXES, ".md", ".txt", ".rst", ".json", ".toml", ".xml", ".html"),
     *(".csv", ".tsv", ".sql", ".py", ".sh", ".js", ".ts"),

@@ -22,8 +22,15 @@ from treadle.registry.revisions import Revision, load_revision
 from treadle.registry.slots import RETIRE_AFTER_SECONDS, Slot, reconcile
 from treadle.registry.watcher import Watcher
 from treadle.spec.problems import Problem, SpecError, did_you_mean
+from treadle.spec.workflow import INLINE_FILE
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
+INLINE = "(inline)"
+_INLINE_TEXT = b"""
+kind: Workflow
+metadata: {name: (inline)}
+spec: {type: pipeline, stages: [{agent_id: (inline)}]}
+"""
 _SLOW_BUILD_SECONDS = 0.25
 _EVENT_GAP_SECONDS = 0.01
 
@@ -44,6 +51,7 @@ class Registry(Generic[A]):
         self._surveyed: int | None = None  # which version of the folder
         self._logged: set[Problem] = set()
         self._changing = asyncio.Lock()
+        self._inline: Built[A] | None = None
         self._retired: WeakValueDictionary[str, Built[A]] = WeakValueDictionary()
 
     def listed(self) -> list[Slot[A]]:
@@ -72,6 +80,8 @@ class Registry(Generic[A]):
 
     def serving(self, reference: str) -> tuple[str, Built[A]]:
         """The id and the live revision of an agent that takes calls. With no name, the default."""
+        if reference == INLINE and self._inline:
+            return INLINE, self._inline
         slot = self.find(reference) if reference else self._default()
         if slot.status == "running" and slot.live:
             return slot.id, slot.live
@@ -87,7 +97,8 @@ class Registry(Generic[A]):
     def _default(self) -> Slot[A]:
         if (named := self._slots.get("default")) and named.is_deployed:
             return named
-        deployed = [slot for slot in self.listed() if slot.is_deployed] or self.listed()
+        plain = [slot for slot in self.listed() if not slot.is_of_workflow] or self.listed()
+        deployed = [slot for slot in plain if slot.is_deployed] or plain
         if len(deployed) == 1:
             return deployed[0]
         known = _known([slot.name for slot in deployed])
@@ -100,6 +111,8 @@ class Registry(Generic[A]):
 
     async def built(self, agent_id: str, digest: str) -> Built[A]:
         """The very revision that a turn began on, whether or not it is still live."""
+        if agent_id == INLINE and self._inline:
+            return self._inline
         slot = self._by_id.get(agent_id)
         if slot and slot.live and slot.live.revision.digest == digest:
             return slot.live
@@ -113,6 +126,19 @@ class Registry(Generic[A]):
             except SpecError as error:
                 message = f"The turn's revision can no longer be built. {_errors_in(error)}"
                 raise TreadleError(Code.FAILED_PRECONDITION, message, "revision_lost") from None
+
+    async def serve_inline(self) -> None:
+        """Builds INLINE: the agent, in no list, whose turns bring their workflows with them."""
+        if self._inline is None:
+            async with self._changing:
+                revision = Revision(
+                    INLINE_FILE, 0, from_rpc=True, files={INLINE_FILE: _INLINE_TEXT}
+                )
+                built = await uninterrupted(
+                    in_daemon_thread(lambda: self._compiler.rebuild(revision))
+                )
+                await self._store.save_agents([], built.revision.blobs())
+                self._inline = built
 
     async def read_file(self, path: str) -> bytes:
         """An agent file that a caller names, anywhere on this machine."""

@@ -1,23 +1,17 @@
 """One name in the registry, and how a survey of the files changes it. No I/O."""
 
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, Literal
 
 import msgspec
 
-from treadle.core.records import AgentRecord
+from treadle.core.records import AgentRecord, agent_id
 from treadle.registry.compiler import A, Built, Survey
 from treadle.spec.problems import Problem
 
 Status = Literal["initializing", "running", "stopped", "error"]
 RETIRE_AFTER_SECONDS = 1.0  # a folder that is being replaced comes back sooner
-_ID_SPACE = uuid.UUID("7c0f3f0e-5b0a-4b55-9d0c-3f6a1d2e8b41")
-
-
-def agent_id(name: str) -> str:
-    return str(uuid.uuid5(_ID_SPACE, name))
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,15 @@ class Slot(Generic[A]):
     @property
     def is_deployed(self) -> bool:
         return self.record is not None and not self.record.retired
+
+    @property
+    def is_of_workflow(self) -> bool:
+        """Such an agent is never the default one, unless it has that name."""
+        if self.live:
+            return self.live.definition.workflow is not None or self.live.revision.entry.startswith(
+                "workflows/"
+            )
+        return bool(self.record and self.record.source.startswith("workflows/"))
 
     @property
     def is_listed(self) -> bool:

@@ -46,7 +46,7 @@ class Asker:
             if stale:
                 await decide(session, turn, Decided(stale.id, "closed"))
             await session.append(turn, asked)
-        with turn.clock.paused():
+        with turn.paused():
             while asked.id in ledger.undecided:
                 left = None if asked.expires_at is None else asked.expires_at - time.time()
                 if left is not None and left <= 0:

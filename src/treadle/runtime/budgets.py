@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from treadle.core.model import ModelRequest, Usage
 from treadle.core.units import DAY
 from treadle.providers.model import Model
 from treadle.runtime.payer import Payer
+from treadle.runtime.session import Session
+from treadle.runtime.turn import Turn
 from treadle.spec.budget import AllowanceSpec, BudgetSpec
 from treadle.spec.problems import Report
 from treadle.spec.project import Definition
@@ -44,7 +46,9 @@ class Budgets:
         self._held: Counter[tuple[Hashable, str]] = Counter()  # for the calls under way
 
     def apply_to(self, payer: Payer) -> bool:
-        return bool(payer.agent.spec.budget.model_fields_set or self.of_server().model_fields_set)
+        above = (turn.agent for turn in payer.turn.ancestors()) if payer.turn else ()
+        budgets = (agent.spec.budget for agent in (payer.agent, *above) if agent)
+        return any(each.model_fields_set for each in (self.of_server(), *budgets))
 
     @asynccontextmanager
     async def allowing(
@@ -63,7 +67,7 @@ class Budgets:
         self._held.update(hold)
         try:
             for limit in limits:
-                tokens, dollars = await self._spent(limit, payer)
+                tokens, dollars = await self._spent(limit.account)
                 tokens += others[limit.account, "tokens"]
                 dollars += others[limit.account, "dollars"] / _MICRO
                 _check(limit, model, prompt, tokens, dollars)
@@ -84,18 +88,30 @@ class Budgets:
                 "agent_per_day": UsageFilter(today, today, agent_id=payer.agent_id),
                 "user_per_day": UsageFilter(today, today, payer.owner, only),
             }
-            for span, allowance in budget:
-                if allowance and accounts[span]:
-                    yield _Limit(span, whose, allowance, accounts[span])
+            yield from _of(whose, budget, accounts)
+        for above in payer.turn.ancestors() if payer.turn else ():
+            accounts = {"turn": above, "session": above.home}
+            yield from _of("server", self.of_server(), accounts)
+            if above.agent:
+                yield from _of(above.agent.spec.name, above.agent.spec.budget, accounts)
 
-    async def _spent(self, limit: _Limit, payer: Payer) -> tuple[int, float]:
-        if isinstance(limit.account, UsageFilter):
-            totals = await self.store.totals(limit.account)
+    async def _spent(self, account: Hashable) -> tuple[int, float]:
+        if isinstance(account, UsageFilter):
+            totals = await self.store.totals(account)
             return (totals[0].usage.total, totals[0].cost) if totals else (0, 0)
-        if limit.span == "turn" and payer.turn:
-            return payer.turn.progress.usage.total, payer.turn.progress.cost
-        record = payer.session.record if payer.session else None
-        return (record.tokens, record.cost) if record else (0, 0)
+        if isinstance(account, Turn):
+            sums = [(account.progress.usage.total, account.progress.cost), account.spent_below]
+        else:
+            assert isinstance(account, Session)
+            sums = [turn.spent_below for turn in account.turns]
+            sums += [(account.record.tokens, account.record.cost)] if account.record else []
+        return sum(tokens for tokens, _ in sums), sum(dollars for _, dollars in sums)
+
+
+def _of(whose: str, budget: BudgetSpec, accounts: Mapping[str, Hashable]) -> Iterable[_Limit]:
+    for span, allowance in budget:
+        if allowance and accounts.get(span):
+            yield _Limit(span, whose, allowance, accounts[span])
 
 
 def _check(limit: _Limit, model: Model, prompt: Usage, tokens: int, dollars: float) -> None:

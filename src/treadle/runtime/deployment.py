@@ -1,5 +1,6 @@
 """A built revision, and the one way to build it."""
 
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from treadle.context.budget import at_least, plan_budget, reserve_for
 from treadle.context.frame import Frame
 from treadle.context.rom import compose_rom
 from treadle.context.summary import INSTRUCTIONS
-from treadle.core.entries import ModelRole
+from treadle.core.entries import ModelRole, Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import in_daemon_thread
@@ -42,6 +43,8 @@ class _Supply(NamedTuple):
 
     server: ServerToolsSpec
     tools: Sequence[Tool]
+    only: tuple[str, ...] | None = None  # this and the next are one turn's
+    lent: tuple[str, ...] = ()
 
 
 class _Rom(NamedTuple):
@@ -60,6 +63,7 @@ class Deployment:
     stock: Stock
     host: Host
     faculties: tuple[Faculty, ...]
+    lendable: Mapping[str, Tool]
     breakers: Breakers = field(default_factory=Breakers)
     latest: Agent = field(init=False)
     _supply: _Supply = field(init=False)
@@ -77,9 +81,11 @@ class Deployment:
         parts: list[ToolSource | Faculty] = [*self.stock.sources, *self.faculties]
         return list(dict.fromkeys(problem for part in parts for problem in part.problems()))
 
-    async def for_turn(self, switches: Switches) -> Agent:
+    async def for_turn(self, switches: Switches, question: Question) -> Agent:
         for source in self.stock.sources:
             await source.ready()
+        if question.only_tools is not None or question.lent_tools:
+            return await self.switched(switches, question)
         return await self.current(switches)
 
     async def current(self, switches: Switches | None = None) -> Agent:
@@ -95,7 +101,7 @@ class Deployment:
             self.latest, self._supply = agent, supply
         return self.latest
 
-    async def switched(self, switches: Switches) -> Agent:
+    async def switched(self, switches: Switches, question: Question | None = None) -> Agent:
         """Raises TreadleError unless a caller may choose these models, and the agent fits them."""
 
         def build() -> Agent:
@@ -104,7 +110,10 @@ class Deployment:
             roles = {role: self.cast.chain(role, switches) for role in ROLES}
             return self._assemble(roles, supply, Report())
 
-        key, supply = frozenset(switches.items()), self._supply_now()
+        supply = self._supply_now()
+        if question:
+            supply = supply._replace(only=question.only_tools, lent=question.lent_tools)
+        key = frozenset(switches.items()), supply.only, supply.lent
         kept = self._switched.get(key)
         if kept is None or kept[0] != supply:
             kept = supply, await _built(build)
@@ -126,6 +135,9 @@ class Deployment:
     def _assemble(self, roles: Roles, supply: _Supply, report: Report) -> Agent:
         compressors = tuple(_compressor(each) for each in roles["compressor"] if not each.is_human)
 
+        lent = {name: self.lendable[name] for name in supply.lent}
+        stock = dataclasses.replace(self.stock, lent=lent)
+
         def on(model: Model, fallbacks: tuple[Agent, ...] = ()) -> Agent:
             spec, window, (rom, stamps) = (
                 self.definition.spec,
@@ -133,7 +145,13 @@ class Deployment:
                 self.roms[model.is_small],
             )
             kit = assemble(
-                spec.tools, supply.server, self.stock, supply.tools, self.host.threads, window
+                spec.tools,
+                supply.server,
+                stock,
+                supply.tools,
+                self.host.threads,
+                window,
+                supply.only,
             )
             weight = Frame(rom, kit.shown, model.settings, window, stamps=stamps).weight
             fixed = at_least(weight, window) + kit.extra_tokens
@@ -182,7 +200,9 @@ class AgentBuilder:
         roms = {
             small: _rom(definition, small, faculties, sources, report) for small in (False, True)
         }
-        deployment = Deployment(definition, cast, roles, roms, stock, host, faculties)
+        deployment = Deployment(
+            definition, cast, roles, roms, stock, host, faculties, self.knowledge.lendable
+        )
         deployment.prepare(report)
         check_references(definition, stock, deployment.latest.kit, report)
         warn_of_unknown_prices(definition, host.settings().spec.budget, deployment.models, report)

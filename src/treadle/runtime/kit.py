@@ -92,6 +92,7 @@ def assemble(
     live: Iterable[Tool],
     threads: ToolThreads,
     window: int,
+    only: Sequence[str] | None = None,
 ) -> Kit:
     """Blocks. An agent's own tool wins over a server's of the same name.
 
@@ -105,13 +106,18 @@ def assemble(
         if not is_named(names_of(tool), keys.hide)
     }
     tools = {name: tool for name, tool in every.items() if not tool.contract.hidden}
-    hidden = {name: tool for name, tool in every.items() if tool.contract.hidden}
+    if only is not None:  # the others can still compensate
+        tools = {name: tool for name, tool in tools.items() if is_named(names_of(tool), only)}
+    hidden = {name: tool for name, tool in every.items() if name not in tools}
+    tools |= stock.lent
 
     def has(name: str, *, is_implied: bool) -> bool:
         is_implied &= not (keys.none or server.none)
         return (is_implied or name in keys.builtin) and not is_named([name], keys.hide)
 
-    if has("contact_human", is_implied=False):
+    if has("contact_human", is_implied=False) and (
+        only is None or is_named(["contact_human"], only)
+    ):
         tools["contact_human"] = FunctionTool(contact_human, threads)
     unlocked = {name: tool for name, tool in tools.items() if name not in stock.locked}
     deferred: dict[str, ToolSchema] = {}

@@ -23,7 +23,9 @@ from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
+from treadle.runtime.children import end_children
 from treadle.runtime.compensation import compensate, to_undo
+from treadle.runtime.conductor import conductor_among
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.loop import TurnLoop
 from treadle.runtime.scenes import scene_after_turn
@@ -101,6 +103,8 @@ class Lifecycle:
         if seconds := turn.question.timeout_seconds:
             expire = partial(turn.stop, _late(seconds, "the request's"))
             timers.callback(asyncio.get_running_loop().call_later(seconds, expire).cancel)
+        if turn.question.run and turn.question.run.inline:
+            await self.stage.registry.serve_inline()
         await session.load()
         for earlier in [each for each in session.turns if each.stopped_by is REPLACED]:
             await earlier.wait()  # or a crash could bring it back, in front of this one
@@ -113,7 +117,7 @@ class Lifecycle:
         await close_abandoned(session)
         if started := turn.progress.started:
             self._built = await self.stage.registry.built(started.agent_id, started.revision)
-            agent = turn.agent = await self._built.agent.for_turn(started.switches)
+            agent = turn.agent = await self._built.agent.for_turn(started.switches, turn.question)
             if not await self._resume(timers):
                 return _SET_ASIDE
         else:
@@ -122,15 +126,24 @@ class Lifecycle:
         if limit != seconds:
             turn.clock.start(limit, partial(turn.stop, _late(limit, "the agent's")))
             timers.callback(turn.clock.stop)
+        if conductor := conductor_among(agent.faculties):
+            conclusion, ending = await conductor.conduct(session, turn), Ended("completed")
+            await end_children(session, turn)
+            await session.append(turn, conclusion, ending)
+            return ending
         return await TurnLoop(session, turn, agent, self.stage.services).run()
 
     async def _start(self) -> Agent:
         session, turn, question = self.session, self.turn, self.turn.question
         turn.agent_id, self._built = self.stage.registry.serving(session.agent_for(turn))
+        if question.revision:
+            self._built = await self.stage.registry.built(turn.agent_id, question.revision)
         switches = dict(session.switches(turn.agent_id))
-        agent = turn.agent = await self._built.agent.for_turn(switches)
+        agent = turn.agent = await self._built.agent.for_turn(switches, question)
         if question.pattern:
             require_pattern(agent.faculties, question.pattern)
+        if conductor := conductor_among(agent.faculties):
+            conductor.admit(question)
         started = Started(turn.agent_id, self._built.revision.digest, question, switches=switches)
         text = whole_text(Entry(0, 0, 0, started))
         stub = await stub_if_over(text, question_limit(session, agent), None, agent.budget.result)
@@ -142,7 +155,8 @@ class Lifecycle:
 
     async def _resume(self, timers: ExitStack) -> bool:
         progress, lock = self.turn.progress, self.stage.last_try
-        after_crash = not (progress.is_suspended or progress.tools.only_waits)
+        is_idle = progress.tools.only_waits or bool(progress.steps.open)
+        after_crash = not (progress.is_suspended or is_idle)
         if after_crash and progress.crashes >= _TRIES:
             log.error("a turn was set aside", agent=self.stage.registry.name_of(progress.agent_id))
             if progress.failing:  # its compensation is what crashes
@@ -191,6 +205,8 @@ class Lifecycle:
         session, turn, progress = self.session, self.turn, self.turn.progress
         if progress.ended:
             return
+        if not (ending is INTERRUPTED and progress.outlives_process):
+            await end_children(session, turn)
         if (
             ending.outcome == "failed"
             and turn.agent

@@ -8,12 +8,13 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from treadle.core.entries import Ended, Question, Queued, Started
+from treadle.core.entries import Ended, Parent, Question, Queued, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
 from treadle.core.trace_ids import trace_id_of
 from treadle.registry.registry import Registry
+from treadle.runtime.children import UNWANTED
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
 from treadle.runtime.services import Services
@@ -34,6 +35,7 @@ class Runtime:
         self._sessions, self._store, self._limits = sessions, services.store, services.limits
         self._stage = Stage(registry, services, asyncio.Lock())
         self._tasks: dict[Turn, asyncio.Task[None]] = {}
+        self._is_interrupted = False
         self._keyed: dict[tuple[str, str], Turn] = {}
         self._key_locks: _Locks = WeakValueDictionary()
         self._arrival_locks: _Locks = WeakValueDictionary()
@@ -129,13 +131,15 @@ class Runtime:
         )
 
     def interrupt(self) -> None:
-        self._stage.is_draining = True  # a new turn would close the suspended ones as abandoned
+        # A new turn would close the suspended ones as abandoned.
+        self._stage.is_draining = self._is_interrupted = True
         for turn in self._tasks:
             turn.stop(INTERRUPTED)
 
     def _admit(self, turn: Turn, on_busy: OnBusy) -> Turn:
         """Takes its place in the session's queue at once, so the order is that of arrival."""
-        if self._stage.is_draining:
+        is_awaited = bool(turn.question.parent and turn.question.parent.turn)
+        if self._is_interrupted or (self._stage.is_draining and not is_awaited):
             raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.", "suspended")
         if len(self._tasks) >= self._limits.running_turns:
             raise _overloaded("The server runs", self._limits.running_turns, "running_turns")
@@ -156,6 +160,9 @@ class Runtime:
             return turn
 
     def _begin(self, session: Session, turn: Turn) -> None:
+        turn.home = session
+        if (parent := turn.question.parent) and parent.turn:
+            self._attach(turn, parent)
         session.turns.append(turn)
         session.turns[0].may_run.set()
         if turn.question.key:
@@ -163,6 +170,14 @@ class Runtime:
         self._tasks[turn] = asyncio.create_task(
             self._own(self._sessions.acquire(session.key), turn)
         )
+
+    def _attach(self, turn: Turn, parent: Parent) -> None:
+        with self._sessions.holding(SessionKey(turn.session.owner, parent.session)) as above:
+            waiting = next((each for each in above.turns if each.number == parent.turn), None)
+        if waiting and not waiting.progress.ended:
+            waiting.adopt(parent.step, turn)
+        else:
+            turn.stop(UNWANTED)
 
     async def _own(self, session: Session, turn: Turn) -> None:
         try:
@@ -175,6 +190,7 @@ class Runtime:
             self._sessions.release(session)
             self._keyed.pop((turn.session.owner, turn.question.key), None)
             del self._tasks[turn]
+            turn.home = None
             turn.finish()
 
     async def _run(self, session: Session, turn: Turn) -> None:
@@ -239,7 +255,7 @@ def _is_under_way(turn: Turn) -> bool:
 def _is_at_work(turn: Turn) -> bool:
     if not turn.number:
         return True
-    return turn.may_run.is_set() and not turn.is_done and not turn.progress.tools.only_waits
+    return turn.may_run.is_set() and not turn.is_done and not turn.only_waits
 
 
 def _overloaded(subject: str, limit: int, key: str) -> TreadleError:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.context.conversation import Conversation
 from treadle.context.meter import Meter
 from treadle.context.stubs import OversizeStub
-from treadle.core.entries import Body, Entry, Started, ToolResult
+from treadle.core.entries import Body, Entry, Started, Stepped, ToolResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.signal import Signal
@@ -110,10 +110,33 @@ class Session:
             if drafts := choose():
                 await uninterrupted(self._commit(turn, drafts))
 
+    async def append_beside(self, turn: Turn, body: Body) -> None:
+        """For entries that many tasks of one turn write at once, which then share commits."""
+
+        def waiting() -> list[Body]:
+            taken, turn.unwritten, steps = turn.unwritten, [], turn.progress.steps
+            # Two who wait for one step may both bring its end, whose cost must count once.
+            ends = {each.step: each for each in taken if isinstance(each, Stepped)}
+            others = [each for each in taken if not isinstance(each, Stepped)]
+            late = turn.progress.ended
+            return (
+                [] if late else [*others, *(ends[step] for step in ends if step not in steps.ended)]
+            )
+
+        async def write() -> None:
+            await self.append_these(turn, waiting)
+            if not self._is_loaded:  # the commit that it was part of has failed
+                raise TreadleError(Code.UNAVAILABLE, "Cannot write to the store.", "store_failed")
+
+        turn.unwritten.append(body)
+        await uninterrupted(write())
+
     async def _commit(self, turn: Turn | int, drafts: Sequence[Draft]) -> None:
         before, now = self.record or self.blank_record(""), time.time()
         if not before.number and (not isinstance(turn, Turn) or turn.number):
             raise TreadleError(Code.ABORTED, "The session was deleted meanwhile.")
+        if not before.number and isinstance(turn, Turn) and turn.question.parent:
+            before = replace(before, root=turn.question.parent.root)
         first = before.last_seq + 1
         number = (turn.number or first) if isinstance(turn, Turn) else turn
         entries = [
@@ -148,6 +171,16 @@ class SessionCache:
 
     def held(self) -> list[Session]:
         return list(self._held.values())
+
+    def under(self, root: int) -> list[Session]:
+        """Those in memory that the session of this number began."""
+        every = (*self._held.values(), *self._idle.values())
+        return [each for each in every if each.record and each.record.root == root]
+
+    def forget_missing(self) -> None:
+        """After a restore, which may have brought back more sessions than the one named."""
+        for key in [key for key, each in self._idle.items() if each.record is None]:
+            del self._idle[key]
 
     def acquire(self, key: SessionKey) -> Session:
         if idle := self._idle.pop(key, None):

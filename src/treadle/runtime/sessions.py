@@ -85,11 +85,15 @@ class Sessions:
         mark = removal.hide if self._keeps(purge) else removal.doom
 
         async def take(session: Session) -> bool:
-            await end_turns(list(session.turns), _DELETED)
-            await self._memory.cancel([session])
-            await self._afterwork.cancel(session)
+            for each in (session, *self._cache.under(found.number)):
+                await end_turns(list(each.turns), _DELETED)
+                await self._memory.cancel([each])
+                await self._afterwork.cancel(each)
             if is_taken := await mark(found.number, choice):
                 await _reload(session)
+                for key in [each.key for each in self._cache.under(found.number)]:
+                    with self._cache.holding(key) as each:
+                        await _reload(each)
             return is_taken
 
         with self._cache.holding(found.key) as session:
@@ -104,6 +108,7 @@ class Sessions:
         async def bring_back(session: Session, number: int) -> bool:
             if is_back := await self.store.removal.bring_back(number, choice):
                 await _reload(session)
+                self._cache.forget_missing()
             return is_back
 
         async for found in self.store.removal.find(choice):

@@ -2,13 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from treadle.core.entries import Ended, Entry, Question, Reply, ToolResult
+from treadle.core.entries import (
+    Asked,
+    Body,
+    Decided,
+    Ended,
+    Entry,
+    Question,
+    Reply,
+    Stepped,
+    ToolResult,
+)
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Waiting
 from treadle.core.progress import Progress
@@ -16,6 +27,9 @@ from treadle.core.records import SessionKey
 from treadle.core.signal import Signal
 from treadle.runtime.agent import Agent
 from treadle.runtime.clock import Clock
+
+if TYPE_CHECKING:
+    from treadle.runtime.session import Session
 
 _DRAFT_SECONDS = 0.05
 _WATCHED_CHARACTERS = 300_000
@@ -41,7 +55,16 @@ class Heartbeat:
     """Nothing has happened for a while."""
 
 
-Event = Entry | Calling | Waiting | Draft | Heartbeat
+@dataclass(frozen=True, slots=True)
+class Relayed:
+    """A turn under this one asks a person, or has been answered."""
+
+    turn: "Turn"
+    asked: Asked
+    decided: Decided | None = None
+
+
+Event = Entry | Calling | Waiting | Draft | Heartbeat | Relayed
 
 
 class Turn:
@@ -63,6 +86,10 @@ class Turn:
         self.stopped_by: Ended | None = None
         self.failure: TreadleError | None = None  # if it ended with no entry to say why
         self.task: asyncio.Task[None] | None = None  # set while stopping may cancel it
+        self.parent: Turn | None = None  # that waits for it
+        self.children: dict[str, Turn] = {}  # by step, until their ends are in this one's journal
+        self.unwritten: list[Body] = []
+        self.home: Session | None = None  # while it runs
         self._done = asyncio.Event()
         self._events: list[Event] = []
         self._pieces: list[str] = []
@@ -72,6 +99,41 @@ class Turn:
     @property
     def is_done(self) -> bool:
         return self._done.is_set()
+
+    @property
+    def only_waits(self) -> bool:
+        """For people."""
+        waiting = [child.only_waits for child in self.children.values()]
+        return all(waiting) if waiting else self.progress.tools.only_waits
+
+    @property
+    def spent_below(self) -> tuple[int, float]:
+        """The tokens and dollars of the turns under it, which are not in its progress yet."""
+        below = [each.progress for each in self.descendants()]
+        return sum(each.usage.total for each in below), sum(each.cost for each in below)
+
+    def ancestors(self) -> Iterator["Turn"]:
+        turn = self
+        while turn.parent:
+            yield (turn := turn.parent)
+
+    def descendants(self) -> Iterator["Turn"]:
+        for child in self.children.values():
+            yield child
+            yield from child.descendants()
+
+    def adopt(self, step: str, child: "Turn") -> None:
+        child.parent, self.children[step] = self, child
+        for asked in child.progress.tools.undecided.values():
+            child._relay(Relayed(child, asked))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Its time limit, and those of the turns that wait for it."""
+        with ExitStack() as pauses:
+            for turn in (self, *self.ancestors()):
+                pauses.enter_context(turn.clock.paused())
+            yield
 
     def stop(self, ending: Ended) -> None:
         """Only the server's own end cuts compensation short."""
@@ -133,6 +195,8 @@ class Turn:
     def record(self, entry: Entry) -> None:
         self.number = self.progress.turn = entry.turn
         self.last_seq = entry.seq
+        if isinstance(body := entry.body, Decided) and body.id in self.progress.tools.undecided:
+            self._relay(Relayed(self, self.progress.tools.undecided[body.id], body))
         self.progress.apply(entry)
         self.agent_id = self.progress.agent_id
         match entry.body:
@@ -141,7 +205,15 @@ class Turn:
             case ToolResult(text=text) as result if len(text) > _WATCHED_CHARACTERS:
                 # A slow watcher keeps these alive, and shows only their start.
                 entry = replace(entry, body=replace(result, text=text[:_WATCHED_CHARACTERS]))
+            case Stepped(step):
+                self.children.pop(step, None)
+            case Asked() as asked:
+                self._relay(Relayed(self, asked))
         self.announce(entry)
+
+    def _relay(self, event: Relayed) -> None:
+        for turn in self.ancestors():
+            turn.announce(event)
 
     def announce(self, event: Event) -> None:
         self._events.append(event)

@@ -16,7 +16,9 @@ TOP_KEYS = ("apiVersion", "kind", "metadata", "spec", "extends", "parameters")
 LABEL_KEYS = ("version", "role", "workflow")
 METADATA_KEYS = ("name", "description", "labels", *LABEL_KEYS)
 _KINDS = ("Agent", "AgentTemplate")
-_KINDS_NOT_SERVED = ("workflow", "tool")
+_KINDS_NOT_SERVED = ("tool",)
+_OF_ITS_AGENT = ("budget", "orchestrator_llm", "observability")  # keys in a workflow's spec
+_RUN_SECONDS = "2592000"  # 30 days: its steps have limits of their own
 _HOMES = {"skill": "skills", "skilllibrary": "skills", "patternlibrary": "patterns"}
 # Loom's own files and messages put these keys one level off: (written, meant).
 MISPLACED = (
@@ -38,6 +40,7 @@ class Document:
     parameters: Node
     place: Place
     warnings: tuple[Problem, ...]
+    workflow: Map | None = None  # the whole of it, if it is one. Callers take it for an agent.
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def parse_file(file: str, data: bytes, limits: Limits) -> ParsedFile:
             raise rejected(Place(file), "the file is empty. Write an agent in it, or delete it.")
         has_backend = any(map(is_backend, trees))
         others = (tree for tree in trees if not is_backend(tree))
-        documents = tuple(filter(None, (_document(tree, report) for tree in others)))
+        documents = tuple(each for tree in others for each in _documents(tree, report))
     except SpecError as error:
         report.add(error.problems)
         documents = ()
@@ -74,6 +77,26 @@ def is_backend(tree: Node) -> bool:
     """Such a document is read when an agent names its file."""
     kind = tree.get("kind") if isinstance(tree, Map) else None
     return isinstance(kind, Text) and kind.lower() == "backend"
+
+
+def _documents(tree: Node, report: Report) -> list[Document]:
+    if isinstance(tree, Map) and str(tree.get("kind")).lower() == "workflow":
+        return [_workflow(tree)]
+    return list(filter(None, [_document(tree, report)]))
+
+
+def _workflow(tree: Map) -> Document:
+    report, spec = Report(), _block(tree, "spec", required=True)
+    if not _block(tree, "metadata").get("name"):
+        raise rejected(tree.place, 'the workflow has no name. Add "metadata.name".')
+    own, config = spec.without(*(key for key in spec if key not in _OF_ITS_AGENT)), Map(spec.place)
+    config.put("timeout_seconds", Text(_RUN_SECONDS, spec.place), spec.place)
+    own.put("config", config, spec.place)
+    as_agent, whole = tree.without("schedule"), tree.without()
+    as_agent["spec"], whole["spec"] = own, spec.without(*_OF_ITS_AGENT)
+    name, body = _k8s_style(as_agent, False, report)
+    assert name is not None
+    return Document(False, name, body, None, None, name.place, report.problems, whole)
 
 
 def _document(tree: Node, file_report: Report) -> Document | None:
@@ -97,7 +120,10 @@ def _document(tree: Node, file_report: Report) -> Document | None:
             file_report.warn(kind.place, f'this version does not serve "kind: {kind}".')
             return None
         if kind.lower() not in map(str.lower, _KINDS):
-            hint = did_you_mean(kind, (*_KINDS, "Backend")) or " Use Agent or AgentTemplate."
+            hint = (
+                did_you_mean(kind, (*_KINDS, "Backend", "Workflow"))
+                or " Use Agent or AgentTemplate."
+            )
             raise rejected(kind.place, f"unknown kind {describe(kind)}.{hint}")
         is_template, top = kind.lower() == "agenttemplate", tree
         name, body = _k8s_style(tree, is_template, report)

@@ -26,6 +26,8 @@ class Limits(Spec):
     query_seconds: int = Field(10, ge=1, le=3600, description="One SQL query over a result.")
     waiting_turns: int = Field(64, ge=0, description="Turns waiting on one session.")
     running_turns: PositiveInt = Field(10_000, description="Turns in the whole server.")
+    agent_depth: int = Field(4, ge=1, le=32, description="Agents and workflows under one turn.")
+    run_steps: PositiveInt = Field(1_000, description="Turns that one turn hands to other agents.")
     tool_threads: PositiveInt = Field(256, description="Threads that run synchronous tools.")
     cached_sessions: int = Field(2_000, ge=0, description="Idle sessions kept in memory.")
     cache_bytes: int = Field(128 * MIB, ge=0, description="The text those sessions may hold.")

@@ -17,6 +17,7 @@ from treadle.spec.skill_files import Skill
 from treadle.spec.templates import declarations, lineage, merged_body, with_parameters
 from treadle.spec.tree import Map, Text, locate
 from treadle.spec.variables import Variables
+from treadle.spec.workflow import Workflow, read_workflow
 
 
 class Sources:
@@ -73,6 +74,7 @@ class Definition:
     spec: AgentSpec
     shown: AgentSpec  # with no variable expanded
     tree: Map
+    workflow: Workflow | None = None  # that its turns run
 
     def place(self, *path: str | int) -> Place:
         return locate(self.tree, path)[1]
@@ -109,6 +111,8 @@ class Project:
             spec = _after(variables.expand(text, report, prose=True), spec)
             shown = _after(variables.expand(text, report, prose=True, reveal=False), shown)
             report.raise_errors()
+        if (whole := document.workflow) and isinstance(flow := whole["spec"], Map):
+            return Definition(spec, shown, tree, read_workflow(flow, whole.get("schedule"), report))
         return Definition(spec, shown, tree)
 
     def check_template(self, document: Document) -> tuple[Problem, ...]:

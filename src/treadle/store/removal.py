@@ -133,7 +133,10 @@ class Removal:
         """A doomed session. False if that takes long, and the rest is left to `finish_purges`."""
         try:
             async with asyncio.timeout(_CALLER_SECONDS):
-                await self.erase(number)
+                query = "SELECT number FROM sessions WHERE root > 0 AND root = ?"
+                under = await self._database.read(lambda db: db.execute(query, [number]).fetchall())
+                for (each,) in (*under, (number,)):
+                    await self.erase(each)
         except TimeoutError:
             self.is_behind.set()
             return False
@@ -191,7 +194,14 @@ class Removal:
     async def _mark(self, change: str, values: list[object], number: int, choice: Choice) -> bool:
         where, wanted = choice.condition()
         query, given = f"{change} WHERE number = ? AND {where}", [*values, number, *wanted]
-        return await self._database.write(lambda db: db.execute(query, given).rowcount == 1)
+        under = f"{change} WHERE root > 0 AND root = ? AND deleted_at IS NOT {DOOMED}"
+
+        def mark(db: Connection) -> bool:
+            if is_marked := db.execute(query, given).rowcount == 1:
+                db.execute(under, [*values, number])  # the sessions that it began share its fate
+            return is_marked
+
+        return await self._database.write(mark)
 
     async def _page(self, choice: Choice, below: int) -> list[Found]:
         where, values = choice.condition()

@@ -16,7 +16,9 @@ from treadle.core.entries import (
     Entry,
     ModelCall,
     Queued,
+    RunBegun,
     Started,
+    Stepped,
     Switched,
     ToolStarted,
     cost_of,
@@ -78,7 +80,7 @@ class SessionStore:
         return found[0] if found else None
 
     async def last_used(self, owner: str) -> SessionRecord | None:
-        where = "WHERE owner = ? AND messages AND deleted_at IS NULL"
+        where = "WHERE owner = ? AND messages AND deleted_at IS NULL AND NOT root"
         return next(
             iter(await self._select(f"{where} ORDER BY updated_at DESC LIMIT 1", owner)), None
         )
@@ -86,7 +88,7 @@ class SessionStore:
     async def page(
         self, wanted: SessionFilter, offset: int, limit: int
     ) -> tuple[list[SessionRecord], int]:
-        """The newest first, bounded in bytes too, and how many match in all."""
+        """Callers' own, the newest first, bounded in bytes too, and how many match in all."""
         terms = {
             "owner": wanted.owner,
             "agent_id": wanted.agent_id,
@@ -94,7 +96,7 @@ class SessionStore:
             "metadata ->> 'project_id'": wanted.project_id,
         }
         given = (f"{term} = ?" for term, value in terms.items() if value)
-        where = " AND ".join(["WHERE deleted_at IS NULL", *given])
+        where = " AND ".join(["WHERE deleted_at IS NULL AND NOT root", *given])
         values = [value for value in terms.values() if value]
         order = "ORDER BY number DESC LIMIT ? OFFSET ?"
         records = await self._select(f"{where} {order}", *values, limit, offset)
@@ -102,20 +104,21 @@ class SessionStore:
         return records, counted[0][0]
 
     async def with_open_turns(self) -> list[SessionKey]:
+        """The oldest first, so each comes before the sessions that it began."""
         rows = await self._rows(
             "SELECT owner, id FROM sessions WHERE deleted_at IS NULL "
-            "AND number IN (SELECT id >> 32 FROM turns WHERE outcome IS NULL)"
+            "AND number IN (SELECT id >> 32 FROM turns WHERE outcome IS NULL) ORDER BY number"
         )
         return [SessionKey(*row) for row in rows]
 
     async def counts_by_owner(self, limit: int) -> dict[str, int]:
-        where = "WHERE deleted_at IS NULL GROUP BY owner ORDER BY 2 DESC LIMIT ?"
+        where = "WHERE deleted_at IS NULL AND NOT root GROUP BY owner ORDER BY 2 DESC LIMIT ?"
         return dict(await self._rows(f"SELECT owner, count(*) FROM sessions {where}", limit))
 
     async def totals(self) -> Totals:
         sums = ", ".join(f"coalesce(sum({name}), 0)" for name in Totals._fields[2:])
         query = f"SELECT count(*), count(DISTINCT owner), {sums} FROM sessions"
-        return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL"))[0])
+        return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL AND NOT root"))[0])
 
     async def counts_by_agent(self) -> dict[str, AgentCounts]:
         rows = await self._rows(
@@ -233,7 +236,7 @@ def _append(
             agent_id = entry.body.agent_id
         messages += isinstance(entry.body, MESSAGE_TYPES)
         cost += cost_of(entry.body)
-        if isinstance(entry.body, ModelCall):
+        if isinstance(entry.body, ModelCall | Stepped):
             tokens += entry.body.usage.total
         elif isinstance(switch := entry.body, Switched):
             roles = {
@@ -358,6 +361,9 @@ def _insert_entry(db: Connection, session: SessionRecord, entry: Entry) -> None:
         )
     elif isinstance(body, Ended):
         db.execute("UPDATE turns SET outcome = ? WHERE id = ?", (body.outcome, turn_row))
+    elif isinstance(body, RunBegun):
+        run = turn_row, session.owner, body.workflow, body.type, entry.at
+        db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", run)
     elif isinstance(body, Asked):
         row = row_id(session.number, entry.seq), session.owner, body.id, entry.at
         db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, NULL)", row)

@@ -1,7 +1,7 @@
 """Finding turns, and their questions to people, without reading journals."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,12 @@ _APPROVALS = """
     JOIN turns t ON t.id = (s.number << 32) + asked.turn
     LEFT JOIN entries decided ON decided.id = a.decision
 """
+
+
+class RunFilter(NamedTuple):
+    workflow: str = ""
+    type: str = ""
+    outcomes: Sequence[str] = ()  # with "" for a run that has not ended
 
 
 class TurnIndex:
@@ -45,6 +51,21 @@ class TurnIndex:
         )
         return [_turn(*row) for row in rows]
 
+    async def runs(
+        self, owner: str | None, wanted: RunFilter, offset: int, limit: int
+    ) -> tuple[list[TurnRecord], int]:
+        """The newest first, and how many match in all."""
+        outcomes = ", ".join("?" * len(wanted.outcomes))
+        rest = (
+            "JOIN runs r ON r.id = t.id WHERE coalesce(r.owner = ?, 1) AND s.deleted_at IS NULL "
+            "AND ? IN ('', r.workflow) AND ? IN ('', r.type)"
+        ) + (outcomes and f" AND coalesce(t.outcome, '') IN ({outcomes})")
+        values = owner, wanted.workflow, wanted.type, *wanted.outcomes
+        order = "ORDER BY r.at DESC, r.id DESC LIMIT ? OFFSET ?"
+        rows = await self._rows(f"{_TURNS} {rest} {order}", *values, limit, offset)
+        counted = await self._rows(f"SELECT count(*) FROM ({_TURNS} {rest})", *values)
+        return [_turn(*row) for row in rows], counted[0][0]
+
     async def approval(self, owner: str | None, name: str) -> ApprovalRecord | None:
         """A fork holds closed copies of the original's, so the oldest is the one."""
         clauses = "a.name = ? ORDER BY a.id LIMIT 1"
@@ -60,10 +81,14 @@ class TurnIndex:
         offset: int,
         limit: int,
     ) -> list[ApprovalRecord]:
-        """The newest first. With no `agent_ids`, those of every agent."""
+        """The newest first. With no `agent_ids`, those of every agent. A session's include those
+        of the sessions that it began."""
         state = "AND a.decision IS NULL" if only_open else ""
         state += f" AND t.agent_id IN ({', '.join('?' * len(agent_ids))})" if agent_ids else ""
-        clauses = f"? IN ('', s.id) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
+        outermost = "(SELECT id FROM sessions WHERE number = s.root)"
+        clauses = (
+            f"? IN ('', s.id, {outermost}) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
+        )
         return await self._approvals(owner, clauses, session_id, *agent_ids, limit, offset)
 
     async def _approvals(

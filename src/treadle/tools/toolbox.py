@@ -25,6 +25,7 @@ RUNTIME_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")  # which each
 KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
     *("manage_skills", "load_pattern", "graph_memory", "task_board"),
     *("search_documents", "final_answer", "present_plan"),
+    *("task", "manage_ephemeral_agents", "send_message", "publish"),
 )
 
 
@@ -34,6 +35,7 @@ class Stock:
 
     fixed: dict[str, Tool] = field(default_factory=dict)
     sources: list[ToolSource] = field(default_factory=list)
+    lent: Mapping[str, Tool] = field(default_factory=dict)  # for one turn, by who began it
     locked: frozenset[str] = frozenset()  # those that only skills ask for
     of_skills: Mapping[str, SkillToolsSpec] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ from treadle._proto.treadle.v1 import approvals_pb2 as pb
 from treadle.api.rpcs.calls import Call, fitted, page_of, page_size
 from treadle.core.entries import AskKind, Decided, Verdict
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import ApprovalRecord
+from treadle.core.records import ApprovalRecord, TurnRecord, turn_id
 from treadle.runtime.approvals import VERDICTS
 from treadle.runtime.engine import Engine
 
@@ -30,6 +30,7 @@ _TEXT_BYTES = 256 * 1024
 class ApprovalRpcs:
     def __init__(self, engine: Engine) -> None:
         self._approvals, self._registry = engine.approvals, engine.registry
+        self._runtime = engine.runtime
 
     async def ListApprovals(
         self, request: pb.ListApprovalsRequest, call: Call
@@ -68,7 +69,7 @@ class ApprovalRpcs:
             record = await self._to_decide(
                 call, request.question_id, of_anyone=call.caller.via != "open"
             )
-            if request.session_id not in ("", record.session.id):
+            if not await self._is_under(request.session_id, record):
                 raise TreadleError(Code.NOT_FOUND, "That session has no such question.")
             verdict, text = _read(record.asked.about, request.answer)
             await self._approvals.decide(
@@ -90,12 +91,15 @@ class ApprovalRpcs:
             raise TreadleError(Code.PERMISSION_DENIED, message)
         return record
 
+    async def _is_under(self, session_id: str, record: ApprovalRecord) -> bool:
+        """A question is also put to those who watch the turn that handed its work down."""
+        if session_id in ("", record.session.id):
+            return True
+        turn = await self._runtime.find(TurnRecord(record.session, record.turn))
+        return bool(turn and any(each.session.id == session_id for each in turn.ancestors()))
+
     def _described(self, record: ApprovalRecord) -> pb.Approval:
         return approval_message(record, self._registry.name_of(record.agent_id))
-
-
-def turn_id(session_id: str, number: int) -> str:
-    return f"{session_id}/{number}"
 
 
 def options_for(about: AskKind) -> list[str]:

@@ -9,10 +9,10 @@ from itertools import islice
 
 from treadle import __version__
 from treadle._proto.treadle.v1 import status_pb2 as pb
-from treadle.api.rpcs.approvals import turn_id
 from treadle.core.advice import advice_for
 from treadle.core.entries import AskKind
 from treadle.core.errors import TreadleError
+from treadle.core.records import turn_id
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import clip_bytes, well_formed
 from treadle.core.units import size_text, span_text

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
-from treadle.api.rpcs.approvals import approval_message, turn_id
+from treadle.api.rpcs.approvals import approval_message
 from treadle.api.rpcs.calls import REPLY_BYTES, fitted
 from treadle.core.advice import advice_for
 from treadle.core.entries import (
@@ -29,7 +29,7 @@ from treadle.core.entries import (
 )
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import ToolCall, Waiting
-from treadle.core.records import ApprovalRecord
+from treadle.core.records import ApprovalRecord, turn_id
 from treadle.core.text import clip_bytes
 from treadle.runtime.turn import Draft, Event, Heartbeat, Turn
 

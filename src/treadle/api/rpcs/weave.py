@@ -8,12 +8,12 @@ from urllib.parse import quote
 
 from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.access.agents import agent_for
-from treadle.api.rpcs.approvals import turn_id
 from treadle.api.rpcs.calls import Call, fitted
 from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
 from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
+from treadle.core.records import turn_id
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn

@@ -3,9 +3,8 @@
 from datetime import UTC, datetime
 
 from treadle.api.http.adapters.turns import waiting_note
-from treadle.api.rpcs.approvals import turn_id
 from treadle.core.entries import Asked
-from treadle.core.records import digest_of
+from treadle.core.records import digest_of, turn_id
 from treadle.runtime.turn import Turn
 
 Json = dict[str, object]

@@ -1,0 +1,8 @@
+"""The keys of a workflow's schedule."""
+
+from treadle.spec.fields import Spec
+
+
+class ScheduleSpec(Spec):
+    cron: str
+    variables: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""Agents that work together: workflows, councils, delegation, messaging and schedules."""

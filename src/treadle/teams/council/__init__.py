@@ -1,0 +1,1 @@
+"""Councils, debates and swarms."""

@@ -1,0 +1,1 @@
+"""The program of each type of workflow."""

@@ -1,0 +1,10 @@
+"""What the parts of teamwork have in common."""
+
+from treadle.knowledge.faculty import Keeper
+from treadle.runtime.engine import Engine
+
+
+class TeamKeeper(Keeper):
+    """It begins turns, so it needs the engine, which is made after the agents are."""
+
+    engine: Engine  # set before any turn runs, and never where files are only validated

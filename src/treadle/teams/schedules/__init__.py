@@ -1,0 +1,1 @@
+"""Running workflows at set times."""
