@@ -209,6 +209,7 @@ class Lifecycle:
             await end_children(session, turn)
         if (
             ending.outcome == "failed"
+            and not progress.answered
             and turn.agent
             and to_undo(progress.tools.steps, turn.agent.kit)
         ):
