@@ -7,6 +7,7 @@ lint:
     ENUM_VALUE_PREFIX:
       - loom/v1/agent.proto
       - loom/v1/pattern.proto
+      - loom/v1/workflow_pattern.proto
     RPC_REQUEST_RESPONSE_UNIQUE:
       - loom/v1/loom.proto
     RPC_REQUEST_STANDARD_NAME:

@@ -8,14 +8,18 @@ from treadle.api.rpcs.admin import AdminRpcs
 from treadle.api.rpcs.agents import AgentRpcs
 from treadle.api.rpcs.approvals import ApprovalRpcs
 from treadle.api.rpcs.artifacts import ArtifactRpcs
+from treadle.api.rpcs.councils import CouncilRpcs
 from treadle.api.rpcs.dispatch import Rpc, rpcs_of
 from treadle.api.rpcs.documents import DocumentRpcs
 from treadle.api.rpcs.graph import GraphRpcs
 from treadle.api.rpcs.mcp import McpRpcs
 from treadle.api.rpcs.memories import MemoriesRpcs
 from treadle.api.rpcs.memory import MemoryRpcs
+from treadle.api.rpcs.messaging import MessagingRpcs
 from treadle.api.rpcs.models import ModelRpcs
 from treadle.api.rpcs.patterns import PatternRpcs
+from treadle.api.rpcs.runs import RunRpcs
+from treadle.api.rpcs.schedules import ScheduleRpcs
 from treadle.api.rpcs.sessions import SessionRpcs
 from treadle.api.rpcs.skills import SkillRpcs
 from treadle.api.rpcs.status import Addresses, StatusRpcs
@@ -26,6 +30,7 @@ from treadle.api.rpcs.traces import TraceRpcs
 from treadle.api.rpcs.turns import TurnRpcs
 from treadle.api.rpcs.usage import UsageRpcs
 from treadle.api.rpcs.weave import WeaveRpcs
+from treadle.api.rpcs.workflows import WorkflowRpcs
 from treadle.api.tls.certificates import Certificates
 from treadle.runtime.engine import Engine
 
@@ -47,13 +52,17 @@ class Surface:
             AgentRpcs(engine),
             ApprovalRpcs(engine),
             ArtifactRpcs(engine),
+            CouncilRpcs(engine),
             DocumentRpcs(engine),
             GraphRpcs(engine),
             McpRpcs(engine),
             MemoriesRpcs(engine),
             MemoryRpcs(engine),
+            MessagingRpcs(engine),
             ModelRpcs(engine),
             PatternRpcs(engine),
+            RunRpcs(engine),
+            ScheduleRpcs(engine),
             SessionRpcs(engine),
             SkillRpcs(engine),
             StatusRpcs(engine, self.addresses),
@@ -64,5 +73,6 @@ class Surface:
             TurnRpcs(engine),
             UsageRpcs(engine),
             WeaveRpcs(engine),
+            WorkflowRpcs(engine),
         )
         self.rpcs = rpcs_of(parts, self.gate)

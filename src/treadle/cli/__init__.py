@@ -18,6 +18,8 @@ _MODULES = {
     "trace": "trace",
     "approvals": "approvals",
     "artifacts": "artifacts",
+    "workflows": "workflows",
+    "schedules": "schedules",
     "skills": "skills",
     "patterns": "patterns",
     "memory": "memories",

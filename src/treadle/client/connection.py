@@ -17,9 +17,12 @@ from treadle._proto.treadle.v1 import (
     access_pb2_grpc,
     agents_pb2_grpc,
     approvals_pb2_grpc,
+    councils_pb2_grpc,
     documents_pb2_grpc,
     library_pb2_grpc,
     memories_pb2_grpc,
+    runs_pb2_grpc,
+    schedules_pb2_grpc,
     sessions_pb2_grpc,
     status_pb2_grpc,
     store_pb2_grpc,
@@ -77,6 +80,9 @@ class Connection:
         self.documents = documents_pb2_grpc.DocumentServiceStub(self.channel)
         self.library = library_pb2_grpc.LibraryServiceStub(self.channel)
         self.memories = memories_pb2_grpc.MemoryServiceStub(self.channel)
+        self.runs = runs_pb2_grpc.RunServiceStub(self.channel)
+        self.councils = councils_pb2_grpc.CouncilServiceStub(self.channel)
+        self.schedules = schedules_pb2_grpc.ScheduleServiceStub(self.channel)
         self.access = access_pb2_grpc.AccessServiceStub(self.channel)
         self.agents = agents_pb2_grpc.AgentServiceStub(self.channel)
         self.sessions = sessions_pb2_grpc.SessionServiceStub(self.channel)

@@ -25,7 +25,7 @@ class Parent(Struct, frozen=True):
 class RunTerms(Struct, frozen=True, omit_defaults=True):
     """Of a workflow's run that was asked for as such. Its variables are the question's context."""
 
-    inline: str = ""  # the workflow's `spec` as JSON, unless it has a file
+    inline: str = ""  # the workflow's `spec` as YAML, unless it has a file
     keeps_sessions: bool = False  # steps go on in their sessions of this session's last run
     retry_of: int = 0  # an earlier turn, whose finished steps count
 

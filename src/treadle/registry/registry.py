@@ -29,7 +29,7 @@ INLINE = "(inline)"
 _INLINE_TEXT = b"""
 kind: Workflow
 metadata: {name: (inline)}
-spec: {type: pipeline, stages: [{agent_id: (inline)}]}
+spec: {type: pipeline, initial_prompt: (inline), stages: [{agent_id: (inline)}]}
 """
 _SLOW_BUILD_SECONDS = 0.25
 _EVENT_GAP_SECONDS = 0.01

@@ -66,7 +66,7 @@ class StageSpec(Spec):
 
 
 class PipelineSpec(Spec):
-    initial_prompt: str = Field("{{input}}", description="The first stage's `{{previous}}`.")
+    initial_prompt: str = Field(description="The first stage's `{{previous}}`.")
     stages: tuple[StageSpec, ...] = Field(min_length=1, description="In order.")
     pass_full_history: bool = Field(False, description="To stages that use no earlier output.")
 

@@ -76,6 +76,10 @@ class Definition:
     tree: Map
     workflow: Workflow | None = None  # that its turns run
 
+    @property
+    def is_workflow(self) -> bool:
+        return self.workflow is not None
+
     def place(self, *path: str | int) -> Place:
         return locate(self.tree, path)[1]
 

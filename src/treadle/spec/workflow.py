@@ -63,6 +63,12 @@ class Workflow:
         named = (text for path, text in texts if path[-1].endswith(("agent_id", "agent_ids")))
         return list(dict.fromkeys(filter(None, named)))
 
+    @property
+    def required_variables(self) -> list[str]:
+        takes_input = any(name == "input" for name, _, _ in self.placeholders())
+        declared = {"input": None} | dict(self.variables) if takes_input else self.variables
+        return [name for name, default in declared.items() if default is None]
+
     def placeholders(self) -> Iterator[tuple[str, Text, tuple[str, ...]]]:
         """Each that a run's variables have to fill, its text, and what else could stand there."""
         for path, text in _texts(self.flow.tree, ()):
@@ -91,7 +97,7 @@ def read_workflow(spec: Map, schedule: Node, report: Report) -> Workflow:
 
 
 def read_inline(text: str, limits: Limits, report: Report) -> Workflow:
-    """From the JSON of a `spec`. Raises SpecError."""
+    """From the text of a `spec`. Raises SpecError."""
     (spec,) = parse_yaml(INLINE_FILE, text, limits, report)
     assert isinstance(spec, Map)
     return read_workflow(spec, None, report)

@@ -3,6 +3,7 @@
 import posixpath
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -19,6 +20,7 @@ from treadle.runtime.turn import Turn
 from treadle.spec.decoding import check_size
 from treadle.spec.problems import Report, SpecError, did_you_mean
 from treadle.spec.workflow import Workflow, read_inline
+from treadle.store.turns import RunFilter
 from treadle.teams.workflows import check_schemas, given_by, require_variables
 
 
@@ -27,7 +29,7 @@ class Order:
     """For a run of a saved workflow, by its agent's id, or else of an inline one."""
 
     agent_id: str = INLINE
-    inline: str = ""  # a `spec` as JSON
+    inline: str = ""  # a `spec` as YAML
     variables: Mapping[str, str] = field(default_factory=dict)
     key: str = ""  # the same key gives the same run. Default: a new one
     session: str = ""  # default: a new one
@@ -125,6 +127,23 @@ class Runs:
         if turn is None or not (turn.question.run or turn.progress.steps.run):
             raise TreadleError(Code.NOT_FOUND, f'There is no run "{run_id[:200]}".')
         return turn
+
+    async def page(
+        self, owner: str | None, wanted: RunFilter, offset: int, limit: int
+    ) -> tuple[list[Turn], int]:
+        records, total = await self.engine.sessions.store.turns.runs(owner, wanted, offset, limit)
+        return [turn for each in records if (turn := await self.engine.runtime.find(each))], total
+
+    async def workflow_of(self, turn: Turn) -> Workflow | None:
+        """As it was when the run began. None if that can no longer be built."""
+        terms, started = turn.question.run, turn.progress.started
+        with suppress(TreadleError):
+            if terms and terms.inline:
+                return (await self.read(terms.inline))[0]
+            if started:
+                built = await self.engine.registry.built(started.agent_id, started.revision)
+                return built.definition.workflow
+        return None
 
     async def _submit(self, owner: str, session: str, agent_id: str, question: Question) -> Turn:
         turn = await self.engine.runtime.submit(owner, session, agent_id, question, watched=False)

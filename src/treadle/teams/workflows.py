@@ -60,10 +60,7 @@ def given_by(question: Question) -> dict[str, str]:
 
 
 def require_variables(workflow: Workflow, given: dict[str, str]) -> None:
-    used = {name for name, _, _ in workflow.placeholders()}
-    needed = {name for name, default in workflow.variables.items() if default is None}
-    needed |= {"input"} & used - workflow.variables.keys()
-    if missing := sorted(needed - given.keys()):
+    if missing := [name for name in workflow.required_variables if name not in given]:
         message = f"The workflow needs a value for: {', '.join(missing)}. Give it as a variable."
         raise TreadleError(Code.INVALID_ARGUMENT, message)
 

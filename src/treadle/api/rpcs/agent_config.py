@@ -14,25 +14,25 @@ from treadle.spec.fields import Spec
 
 def to_file(config: AgentConfig) -> bytes:
     """In the legacy layout, so that it goes through the one parser and is stored like any file."""
-    return yaml.safe_dump({"agent": _keys(config)}, allow_unicode=True, sort_keys=False).encode()
+    return yaml.safe_dump({"agent": keys_in(config)}, allow_unicode=True, sort_keys=False).encode()
 
 
 def from_spec(spec: AgentSpec) -> AgentConfig:
-    keys = _set_keys(spec)
+    keys = set_keys_of(spec)
     behavior = keys.pop("config", {})
     keys.get("memory", {}).pop("dsn", None)  # which may hold a password
     config = AgentConfig()
-    _fill(config, keys | {"skills": behavior.pop("skills", None), "behavior": behavior or None})
+    fill(config, keys | {"skills": behavior.pop("skills", None), "behavior": behavior or None})
     return config
 
 
-def _keys(message: Message) -> dict[str, Any]:
+def keys_in(message: Message) -> dict[str, Any]:
     keys = MessageToDict(message, preserving_proto_field_name=True)
     for field, value in message.ListFields():
         if field.enum_type:
             keys[field.name] = str(keys[field.name]).removeprefix(_prefix(field)).lower()
         elif field.message_type and not field.message_type.GetOptions().map_entry:
-            keys[field.name] = list(map(_keys, value)) if field.is_repeated else _keys(value)
+            keys[field.name] = list(map(keys_in, value)) if field.is_repeated else keys_in(value)
     enabled = message.DESCRIPTOR.fields_by_name.get("enabled")
     if enabled and not enabled.has_presence:  # unset is false here, and true in a file
         keys.setdefault("enabled", False)
@@ -43,14 +43,14 @@ def _prefix(field: Any) -> str:
     return str(field.enum_type.values[0].name).removesuffix("UNSPECIFIED")
 
 
-def _set_keys(value: Any) -> Any:
+def set_keys_of(value: Any) -> Any:
     if isinstance(value, Spec):
         wanted = value.model_fields_set | {"enabled"}
-        return {name: _set_keys(each) for name, each in value if name in wanted}
-    return list(map(_set_keys, value)) if isinstance(value, tuple) else value
+        return {name: set_keys_of(each) for name, each in value if name in wanted}
+    return list(map(set_keys_of, value)) if isinstance(value, tuple) else value
 
 
-def _fill(message: Message, keys: Any) -> None:
+def fill(message: Message, keys: Any) -> None:
     """Leaves out what the message has no place for; ExportAgent has the whole file."""
     for name, value in keys.items() if isinstance(keys, dict) else ():
         field = message.DESCRIPTOR.fields_by_name.get(name)
@@ -71,7 +71,7 @@ def _fill_field(message: Message, field: Any, value: Any) -> None:
         target.update(dict(value))
     elif field.is_repeated:
         for item in value:
-            _fill(target.add(), item)
+            fill(target.add(), item)
     else:
         target.SetInParent()
-        _fill(target, value)
+        fill(target, value)

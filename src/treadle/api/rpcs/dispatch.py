@@ -14,9 +14,12 @@ from treadle._proto.treadle.v1 import (
     access_pb2,
     agents_pb2,
     approvals_pb2,
+    councils_pb2,
     documents_pb2,
     library_pb2,
     memories_pb2,
+    runs_pb2,
+    schedules_pb2,
     sessions_pb2,
     status_pb2,
     store_pb2,
@@ -43,6 +46,9 @@ _FILES = (
     store_pb2,
     turns_pb2,
     usage_pb2,
+    runs_pb2,
+    councils_pb2,
+    schedules_pb2,
 )
 SERVICES = tuple(
     service for file in _FILES for service in file.DESCRIPTOR.services_by_name.values()

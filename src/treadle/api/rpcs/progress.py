@@ -25,6 +25,8 @@ from treadle.core.entries import (
     Reply,
     Resumed,
     Started,
+    Stepped,
+    Stepping,
     ToolResult,
     ToolStarted,
 )
@@ -34,7 +36,7 @@ from treadle.core.progress import Progress
 from treadle.core.text import shorten
 from treadle.core.tool import ToolError, parse_arguments
 from treadle.runtime.correction import CORRECTIONS
-from treadle.runtime.turn import Calling, Draft, Event, Heartbeat, Turn
+from treadle.runtime.turn import Calling, Draft, Event, Heartbeat, Relayed, Turn
 
 _MODEL, _TOOL = pb.EXECUTION_STAGE_LLM_GENERATION, pb.EXECUTION_STAGE_TOOL_EXECUTION
 _GUARDRAIL, _CORRECTION = pb.EXECUTION_STAGE_GUARDRAIL_CHECK, pb.EXECUTION_STAGE_SELF_CORRECTION
@@ -49,12 +51,12 @@ _MAX_NESTING = 20  # protobuf parsers stop at 100 levels, and each JSON level ta
 _INT32 = 2**31 - 1
 
 
-def cost_info(reply: Reply, usage: Usage, dollars: float) -> pb.CostInfo:
+def cost_info(reply: Reply | Stepped | None, usage: Usage, dollars: float) -> pb.CostInfo:
     return pb.CostInfo(
         total_cost_usd=dollars,
         llm_cost=pb.LLMCost(
-            provider=reply.provider,
-            model=reply.model,
+            provider=reply.provider if reply else "",
+            model=reply.model if reply else "",
             cost_usd=dollars,
             total_tokens=min(usage.input + usage.output, _INT32),
             input_tokens=min(usage.input, _INT32),
@@ -66,9 +68,9 @@ def cost_info(reply: Reply, usage: Usage, dollars: float) -> pb.CostInfo:
 
 
 def turn_cost(progress: Progress) -> pb.CostInfo:
-    assert progress.last_reply is not None
+    last = progress.last_reply or next(reversed(progress.steps.ended.values()), None)
     on_tools = sum(progress.tools.spent.values())
-    cost = cost_info(progress.last_reply, progress.usage, progress.cost - on_tools)
+    cost = cost_info(last, progress.usage, progress.cost - on_tools)
     cost.total_cost_usd, cost.backend_cost_usd = progress.cost, on_tools
     return cost
 
@@ -121,6 +123,8 @@ class Narrator:
                 yield self._text(50, "Generating", self._draft, 0, is_token_stream=True)
             case Heartbeat():
                 yield _progress(_TOOL if self._running else _MODEL, 50, "Still working")
+            case Relayed(asked=asked, decided=None):
+                yield asking(asked)
             case Entry(body=body):
                 yield from self._stored(body)
 
@@ -140,7 +144,7 @@ class Narrator:
                 self._running[body.call_id] = self._tools_started
                 yield self._tool_ended(body)
             case Asked() if body.id in self._turn.progress.tools.undecided:
-                yield _asking(body)
+                yield asking(body)
             case Notice(purpose="wrap_up"):
                 yield _progress(_MODEL, 90, "A limit was reached; asking for a final answer")
             case Notice(purpose="no_answer") | Started():
@@ -153,7 +157,13 @@ class Narrator:
             case Checked(checks):
                 yield _progress(_GUARDRAIL, 95, str(checks) or "The checks found nothing")
             case _ if text := note_of(body)[1]:
-                stage_of = {Queued: _MODEL, Resumed: _MODEL, Judged: _GUARDRAIL}
+                stage_of = {
+                    Stepping: _TOOL,
+                    Stepped: _TOOL,
+                    Queued: _MODEL,
+                    Resumed: _MODEL,
+                    Judged: _GUARDRAIL,
+                }
                 percent = 0 if isinstance(body, Queued) else 50
                 yield _progress(stage_of.get(type(body), _CORRECTION), percent, shorten(text, 1000))
 
@@ -231,7 +241,7 @@ def _progress(
     )
 
 
-def _asking(asked: Asked) -> pb.WeaveProgress:
+def asking(asked: Asked) -> pb.WeaveProgress:
     arguments, question = (
         fitted(asked.arguments, _TOOL_TEXT_BYTES),
         fitted(asked.question, _TOOL_TEXT_BYTES),

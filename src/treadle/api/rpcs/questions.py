@@ -16,14 +16,20 @@ _MAX_IMAGES = 20
 def checked(question: Question, text_field: str) -> Question:
     if not (question.text.strip() or question.images):
         raise TreadleError(Code.INVALID_ARGUMENT, f"{text_field} is empty. Put the message in it.")
-    if len(question.key.encode()) > _KEY_BYTES:
+    require_usable(
+        question.key,
+        max_rounds=question.max_rounds or 0,
+        timeout_seconds=question.timeout_seconds or 0,
+    )
+    return question
+
+
+def require_usable(key: str, **numbers: int) -> None:
+    if len(key.encode()) > _KEY_BYTES:
         raise TreadleError(
             Code.INVALID_ARGUMENT, f"An idempotency key may take {_KEY_BYTES} bytes."
         )
-    require_not_negative(
-        max_rounds=question.max_rounds or 0, timeout_seconds=question.timeout_seconds or 0
-    )
-    return question
+    require_not_negative(**numbers)
 
 
 def traceparent_of(call: Call) -> str:

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 from treadle._proto.treadle.v1 import approvals_pb2
@@ -26,6 +27,8 @@ from treadle.core.entries import (
     Reply,
     Resumed,
     Started,
+    Stepped,
+    Stepping,
     ToolResult,
     ToolStarted,
 )
@@ -33,10 +36,11 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.model import ToolCall, Waiting
 from treadle.core.records import ApprovalRecord, turn_id
 from treadle.core.text import clip_bytes
-from treadle.runtime.turn import Draft, Event, Heartbeat, Turn
+from treadle.runtime.turn import Draft, Event, Heartbeat, Relayed, Turn
 
 _CURSOR = re.compile(r"(\d{1,10})\.(\d{1,10})\.([0-9a-f]{1,8})", re.ASCII)
 _TEXT_BYTES = 256 * 1024
+_APPROVALS_SHOWN = 100
 _DELTA_CHARACTERS = 250_000
 
 
@@ -76,6 +80,8 @@ class Teller:
             yield from self._stored(event)
         elif isinstance(event, Heartbeat):
             yield self._response(heartbeat=True)
+        elif isinstance(event, Relayed):
+            yield from self._relayed(event)
         elif self._reached < self._cursor.seq:
             pass
         elif isinstance(event, Draft):
@@ -86,6 +92,16 @@ class Teller:
     def finish(self, turn: pb.Turn) -> Iterator[pb.WatchTurnResponse]:
         yield from self._text("")
         yield self._response(ended=turn)
+
+    def _relayed(self, event: Relayed) -> Iterator[pb.WatchTurnResponse]:
+        """It is not in this turn's journal, so a watcher who comes back may be told again."""
+        ledger, asked = event.turn.progress.tools, event.asked
+        record = _approval(event.turn, asked, ledger.asked_at[asked.id])._replace(
+            decided=event.decided
+        )
+        if self._reached >= self._cursor.seq:
+            message = approval_message(record, _name_of(event.turn, self._agent))
+            yield self._response(**{"decided" if event.decided else "asked": message})
 
     def _stored(self, entry: Entry) -> Iterator[pb.WatchTurnResponse]:
         self._reached, event, cursor = entry.seq, self._event(entry), self._cursor
@@ -150,6 +166,12 @@ def note_of(body: Body) -> tuple[str, str]:
             return "briefed", note
         case Checked(checks) if report := str(checks):
             return "checked", report
+        case Stepping():
+            return "stepping", f"{body.step}: {body.agent} is at work"
+        case Stepped(error=error):
+            return "stepped", f"{body.step}: {body.agent} " + (
+                f"failed: {error.error}" if error else "has answered"
+            )
         case Failing():
             return "failing", body.ending.error
         case Compensation():
@@ -178,8 +200,8 @@ def turn_message(turn: Turn, agent: str, text_bytes: int | None = None) -> pb.Tu
         approvals=() if is_over else _open_approvals(turn, agent),
         created_at=progress.began_at,
         updated_at=progress.updated_at,
-        model_calls=progress.model_calls + progress.side_calls,
-        tool_calls=progress.tools.executions,
+        model_calls=progress.all_model_calls,
+        tool_calls=progress.all_tool_calls,
         input_tokens=progress.usage.input,
         output_tokens=progress.usage.output,
         cost_usd=None if progress.unpriced else progress.cost,
@@ -197,7 +219,7 @@ def _state(turn: Turn) -> pb.TurnState.ValueType:
         return pb.TURN_STATE_FAILED
     if progress.failing:
         return pb.TURN_STATE_COMPENSATING
-    if progress.tools.undecided:
+    if any(each.progress.tools.undecided for each in (turn, *turn.descendants())):
         return pb.TURN_STATE_WAITING
     return pb.TURN_STATE_RUNNING if progress.started else pb.TURN_STATE_QUEUED
 
@@ -211,11 +233,19 @@ def _error(error: TreadleError) -> pb.TurnError:
 
 
 def _open_approvals(turn: Turn, agent: str) -> list[approvals_pb2.Approval]:
-    ledger = turn.progress.tools
-    records = (
-        _approval(turn, each, ledger.asked_at[each.id]) for each in ledger.undecided.values()
+    """With those of the turns that it waits for."""
+    messages = (
+        approval_message(
+            _approval(each, asked, each.progress.tools.asked_at[name]), _name_of(each, agent)
+        )
+        for each in (turn, *turn.descendants())
+        for name, asked in each.progress.tools.undecided.items()
     )
-    return [approval_message(record, agent) for record in records]
+    return list(islice(messages, _APPROVALS_SHOWN))
+
+
+def _name_of(turn: Turn, usual: str) -> str:
+    return turn.agent.spec.name if turn.agent else usual
 
 
 def _approval(turn: Turn, asked: Asked, at: float) -> ApprovalRecord:

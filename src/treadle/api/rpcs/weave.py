@@ -43,8 +43,8 @@ class WeaveRpcs:
             corrections=(made := corrections(progress)),
             metadata=pb.ExecutionMetadata(
                 pattern_name=next(iter(progress.patterns), ""),
-                llm_calls=progress.model_calls + progress.side_calls,
-                tool_executions=progress.tools.executions,
+                llm_calls=progress.all_model_calls,
+                tool_executions=progress.all_tool_calls,
                 correction_attempts=len(made),
                 total_duration_ms=int((progress.updated_at - progress.began_at) * 1000),
                 guardrails_checked=guardrails_checked(progress),

@@ -15,6 +15,7 @@ from treadle._proto.loom.v1 import tls_pb2 as loom_dot_v1_dot_tls__pb2
 from treadle._proto.loom.v1 import tool_pb2 as loom_dot_v1_dot_tool__pb2
 from treadle._proto.loom.v1 import trace_pb2 as loom_dot_v1_dot_trace__pb2
 from treadle._proto.loom.v1 import weave_pb2 as loom_dot_v1_dot_weave__pb2
+from treadle._proto.loom.v1 import workflow_pb2 as loom_dot_v1_dot_workflow__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -236,6 +237,31 @@ class LoomServiceStub:
                 '/loom.v1.LoomService/GetTrace',
                 request_serializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
                 response_deserializer=loom_dot_v1_dot_trace__pb2.Trace.FromString,
+                _registered_method=True)
+        self.ExecuteWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/ExecuteWorkflow',
+                request_serializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.FromString,
+                _registered_method=True)
+        self.StreamWorkflow = channel.unary_stream(
+                '/loom.v1.LoomService/StreamWorkflow',
+                request_serializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.WorkflowProgress.FromString,
+                _registered_method=True)
+        self.ListWorkflows = channel.unary_unary(
+                '/loom.v1.LoomService/ListWorkflows',
+                request_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowsResponse.FromString,
+                _registered_method=True)
+        self.GetWorkflowExecution = channel.unary_unary(
+                '/loom.v1.LoomService/GetWorkflowExecution',
+                request_serializer=loom_dot_v1_dot_workflow__pb2.GetWorkflowExecutionRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.WorkflowExecution.FromString,
+                _registered_method=True)
+        self.ListWorkflowExecutions = channel.unary_unary(
+                '/loom.v1.LoomService/ListWorkflowExecutions',
+                request_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.FromString,
                 _registered_method=True)
         self.ListPatterns = channel.unary_unary(
                 '/loom.v1.LoomService/ListPatterns',
@@ -561,6 +587,41 @@ class LoomServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExecuteWorkflow(self, request, context):
+        """Runs a workflow, and returns when it has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamWorkflow(self, request, context):
+        """The same, with an event as each step begins and ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWorkflows(self, request, context):
+        """Lists the saved workflows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetWorkflowExecution(self, request, context):
+        """Returns one of the caller's runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWorkflowExecutions(self, request, context):
+        """Lists the caller's runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPatterns(self, request, context):
         """Lists the patterns of patterns/, and of the agents' own folders.
         """
@@ -823,6 +884,31 @@ def add_LoomServiceServicer_to_server(servicer, server):
                     servicer.GetTrace,
                     request_deserializer=loom_dot_v1_dot_trace__pb2.GetTraceRequest.FromString,
                     response_serializer=loom_dot_v1_dot_trace__pb2.Trace.SerializeToString,
+            ),
+            'ExecuteWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExecuteWorkflow,
+                    request_deserializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.SerializeToString,
+            ),
+            'StreamWorkflow': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamWorkflow,
+                    request_deserializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.WorkflowProgress.SerializeToString,
+            ),
+            'ListWorkflows': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkflows,
+                    request_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowsResponse.SerializeToString,
+            ),
+            'GetWorkflowExecution': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetWorkflowExecution,
+                    request_deserializer=loom_dot_v1_dot_workflow__pb2.GetWorkflowExecutionRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.WorkflowExecution.SerializeToString,
+            ),
+            'ListWorkflowExecutions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkflowExecutions,
+                    request_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.SerializeToString,
             ),
             'ListPatterns': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPatterns,
@@ -1903,6 +1989,141 @@ class LoomService:
             '/loom.v1.LoomService/GetTrace',
             loom_dot_v1_dot_trace__pb2.GetTraceRequest.SerializeToString,
             loom_dot_v1_dot_trace__pb2.Trace.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExecuteWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ExecuteWorkflow',
+            loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.LoomService/StreamWorkflow',
+            loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.WorkflowProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorkflows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListWorkflows',
+            loom_dot_v1_dot_workflow__pb2.ListWorkflowsRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.ListWorkflowsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetWorkflowExecution(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetWorkflowExecution',
+            loom_dot_v1_dot_workflow__pb2.GetWorkflowExecutionRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.WorkflowExecution.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorkflowExecutions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListWorkflowExecutions',
+            loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -17,6 +17,7 @@ from treadle._proto.loom.v1 import tls_pb2 as _tls_pb2
 from treadle._proto.loom.v1 import tool_pb2 as _tool_pb2
 from treadle._proto.loom.v1 import trace_pb2 as _trace_pb2
 from treadle._proto.loom.v1 import weave_pb2 as _weave_pb2
+from treadle._proto.loom.v1 import workflow_pb2 as _workflow_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -124,6 +125,16 @@ class LoomServiceStub:
     """Puts one prompt to several models. No tool runs."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]
     """Returns one turn's model and tool calls, read from the journal."""
+    ExecuteWorkflow: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ExecuteWorkflowRequest, _workflow_pb2.ExecuteWorkflowResponse]
+    """Runs a workflow, and returns when it has ended."""
+    StreamWorkflow: _grpc.UnaryStreamMultiCallable[_workflow_pb2.ExecuteWorkflowRequest, _workflow_pb2.WorkflowProgress]
+    """The same, with an event as each step begins and ends."""
+    ListWorkflows: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowsRequest, _workflow_pb2.ListWorkflowsResponse]
+    """Lists the saved workflows."""
+    GetWorkflowExecution: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.GetWorkflowExecutionRequest, _workflow_pb2.WorkflowExecution]
+    """Returns one of the caller's runs."""
+    ListWorkflowExecutions: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowExecutionsRequest, _workflow_pb2.ListWorkflowExecutionsResponse]
+    """Lists the caller's runs."""
     ListPatterns: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]
     """Lists the patterns of patterns/, and of the agents' own folders."""
     GetPattern: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]
@@ -230,6 +241,16 @@ class LoomServiceAsyncStub(LoomServiceStub):
     """Puts one prompt to several models. No tool runs."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_trace_pb2.GetTraceRequest, _trace_pb2.Trace]  # type: ignore[assignment]
     """Returns one turn's model and tool calls, read from the journal."""
+    ExecuteWorkflow: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ExecuteWorkflowRequest, _workflow_pb2.ExecuteWorkflowResponse]  # type: ignore[assignment]
+    """Runs a workflow, and returns when it has ended."""
+    StreamWorkflow: _aio.UnaryStreamMultiCallable[_workflow_pb2.ExecuteWorkflowRequest, _workflow_pb2.WorkflowProgress]  # type: ignore[assignment]
+    """The same, with an event as each step begins and ends."""
+    ListWorkflows: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowsRequest, _workflow_pb2.ListWorkflowsResponse]  # type: ignore[assignment]
+    """Lists the saved workflows."""
+    GetWorkflowExecution: _aio.UnaryUnaryMultiCallable[_workflow_pb2.GetWorkflowExecutionRequest, _workflow_pb2.WorkflowExecution]  # type: ignore[assignment]
+    """Returns one of the caller's runs."""
+    ListWorkflowExecutions: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowExecutionsRequest, _workflow_pb2.ListWorkflowExecutionsResponse]  # type: ignore[assignment]
+    """Lists the caller's runs."""
     ListPatterns: _aio.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]  # type: ignore[assignment]
     """Lists the patterns of patterns/, and of the agents' own folders."""
     GetPattern: _aio.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]  # type: ignore[assignment]
@@ -561,6 +582,46 @@ class LoomServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_trace_pb2.Trace, _abc.Awaitable[_trace_pb2.Trace]]:
         """Returns one turn's model and tool calls, read from the journal."""
+
+    @_abc_1.abstractmethod
+    def ExecuteWorkflow(
+        self,
+        request: _workflow_pb2.ExecuteWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workflow_pb2.ExecuteWorkflowResponse, _abc.Awaitable[_workflow_pb2.ExecuteWorkflowResponse]]:
+        """Runs a workflow, and returns when it has ended."""
+
+    @_abc_1.abstractmethod
+    def StreamWorkflow(
+        self,
+        request: _workflow_pb2.ExecuteWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_workflow_pb2.WorkflowProgress], _abc.AsyncIterator[_workflow_pb2.WorkflowProgress]]:
+        """The same, with an event as each step begins and ends."""
+
+    @_abc_1.abstractmethod
+    def ListWorkflows(
+        self,
+        request: _workflow_pb2.ListWorkflowsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workflow_pb2.ListWorkflowsResponse, _abc.Awaitable[_workflow_pb2.ListWorkflowsResponse]]:
+        """Lists the saved workflows."""
+
+    @_abc_1.abstractmethod
+    def GetWorkflowExecution(
+        self,
+        request: _workflow_pb2.GetWorkflowExecutionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workflow_pb2.WorkflowExecution, _abc.Awaitable[_workflow_pb2.WorkflowExecution]]:
+        """Returns one of the caller's runs."""
+
+    @_abc_1.abstractmethod
+    def ListWorkflowExecutions(
+        self,
+        request: _workflow_pb2.ListWorkflowExecutionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workflow_pb2.ListWorkflowExecutionsResponse, _abc.Awaitable[_workflow_pb2.ListWorkflowExecutionsResponse]]:
+        """Lists the caller's runs."""
 
     @_abc_1.abstractmethod
     def ListPatterns(

@@ -1,0 +1,6 @@
+import click
+
+
+@click.group()
+def schedules() -> None:
+    """Schedules."""
