@@ -15,9 +15,11 @@ from treadle.api.surface import Surface
 from treadle.api.tls.certificates import certificates_for
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log
+from treadle.core.tasks import cancel_and_wait
 from treadle.runtime.engine import Engine
 from treadle.store.api_keys import KeyStore
 from treadle.store.audit import AuditStore
+from treadle.teams.teams import serve_teams
 
 if TYPE_CHECKING:
     from treadle.api.http.server import HttpListener
@@ -52,10 +54,12 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
             raise StartupError(error.message) from None
         for listener in listeners:
             await listener.start()
+        teamwork = asyncio.create_task(serve_teams(engine))
         try:
             yield surface.addresses
         finally:
             surface.is_draining = True
+            await cancel_and_wait([teamwork])
             await rpc.announce_end()
             try:
                 await engine.runtime.drain(spec.drain_seconds)

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from treadle.spec.backend import BackendSpec
 from treadle.spec.budget import BudgetSpec
 from treadle.spec.checks import ChecksSpec
+from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec
 from treadle.spec.documents import KnowledgeSpec
 from treadle.spec.fields import (
     ANY_CASE,
@@ -17,7 +18,6 @@ from treadle.spec.fields import (
     Prose,
     Spec,
     ZeroIsUnset,
-    not_yet,
 )
 from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.llm import LlmSpec
@@ -88,20 +88,6 @@ class ConfigSpec(Spec):
     skills: SkillsSpec | None = Field(None, description="Skills. `spec.skills` is the same.")
 
 
-class SpawnTriggerSpec(Spec):
-    type: str = ""
-    threshold: float | None = None
-    condition: Annotated[str, Prose()] = ""
-
-
-class EphemeralAgentSpec(Spec):
-    role: str = ""
-    trigger: SpawnTriggerSpec = SpawnTriggerSpec()
-    template: Annotated[FreeForm, Prose()] = {}
-    max_spawns: Count | None = None
-    cost_limit_usd: float | None = Field(None, ge=0)
-
-
 class AgentSpec(Spec):
     name: str = Field(description="What clients call the agent. Usually `metadata.name`.")
     description: Annotated[str, Prose()] = Field("", description="Shown in lists of agents.")
@@ -122,7 +108,7 @@ class AgentSpec(Spec):
     )
     judge_llm: LlmSpec | None = Field(None, description="Judges answers, likewise.")
     orchestrator_llm: LlmSpec | None = Field(
-        None, description="Breaks a goal into tasks, likewise."
+        None, description="Plans tasks, and merges a workflow's answers."
     )
     classifier_llm: LlmSpec | None = Field(
         None, description="Picks skills and patterns, and reranks, likewise."
@@ -143,7 +129,12 @@ class AgentSpec(Spec):
     patterns_dir: str = Field("", description="A folder of the project. Default: `patterns`.")
     knowledge: KnowledgeSpec | None = Field(None, description="Documents that it can search.")
     answer_checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
-    ephemeral_agents: Annotated[tuple[EphemeralAgentSpec, ...], not_yet("sub-agents")] = ()
+    ephemeral_agents: tuple[EphemeralAgentSpec, ...] = Field(
+        (), description="Agents that it may spawn."
+    )
+    delegates: tuple[DelegateSpec, ...] = Field(
+        (), description="Agents that `task` can hand work to."
+    )
     observability: ObservabilitySpec = Field(ObservabilitySpec(), description="What is exported.")
 
     @property

@@ -6,3 +6,7 @@ from treadle.spec.fields import Spec
 class ScheduleSpec(Spec):
     cron: str
     variables: dict[str, str] = {}
+
+
+class SchedulerSpec(Spec):
+    pass

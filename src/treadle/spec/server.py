@@ -10,14 +10,16 @@ from treadle.spec.budget import BudgetSpec
 from treadle.spec.conform import conform, is_spec, key_paths, keys_of
 from treadle.spec.decoding import decode
 from treadle.spec.embedding import EmbeddingSpec
-from treadle.spec.fields import ANY_CASE, FreeForm, NoEffect, Spec, not_yet
+from treadle.spec.fields import ANY_CASE, FreeForm, NoEffect, Spec
 from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.limits import Limits
 from treadle.spec.listener import ListenerSpec
 from treadle.spec.llm import PoolEntrySpec, ServerLlmSpec
 from treadle.spec.mcp import McpSpec
+from treadle.spec.messaging import CommunicationSpec, SharedMemorySpec
 from treadle.spec.observability import ServerObservabilitySpec
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
+from treadle.spec.schedule import SchedulerSpec
 from treadle.spec.storage import StorageSpec
 from treadle.spec.tools import ServerToolsSpec
 from treadle.spec.tree import Items, Map, Node, Text, describe, locate
@@ -55,10 +57,10 @@ class ServerSpec(Spec):
     mcp: McpSpec = Field(McpSpec(), repr=False)
     tools: ServerToolsSpec = ServerToolsSpec()
     observability: ServerObservabilitySpec = Field(ServerObservabilitySpec(), repr=False)
-    scheduler: Annotated[FreeForm | None, not_yet("schedules")] = None
+    scheduler: SchedulerSpec = SchedulerSpec()
     artifacts: ArtifactsSpec = ArtifactsSpec()
-    shared_memory: Annotated[FreeForm | None, not_yet("shared memory")] = None
-    communication: Annotated[FreeForm | None, not_yet("messaging")] = None
+    shared_memory: SharedMemorySpec = SharedMemorySpec()
+    communication: CommunicationSpec = CommunicationSpec()
     embedding: EmbeddingSpec = EmbeddingSpec()
     graph_memory: GraphMemorySpec | None = Field(
         None, description="For agents without a block of their own, with the same keys."

@@ -25,7 +25,8 @@ RUNTIME_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")  # which each
 KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
     *("manage_skills", "load_pattern", "graph_memory", "task_board"),
     *("search_documents", "final_answer", "present_plan"),
-    *("task", "manage_ephemeral_agents", "send_message", "publish"),
+    *("task", "manage_ephemeral_agents", "send_message", "publish", "read_session"),
+    *("shared_memory_read", "shared_memory_write", "top_n_query", "group_by_query"),
 )
 
 

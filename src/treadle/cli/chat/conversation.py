@@ -2,23 +2,19 @@
 
 import asyncio
 import shlex
-import sys
 from collections.abc import Sequence
-from contextlib import aclosing, closing
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
 import grpc
 
-from treadle import events
 from treadle._proto.loom.v1.agent_pb2 import AgentInfo, GetAgentRequest
 from treadle._proto.loom.v1.session_pb2 import GetSessionRequest, Session
 from treadle.cli.agents import rejection_heading
-from treadle.cli.chat.asking import Asker
-from treadle.cli.chat.turn_view import TurnView
+from treadle.cli.chat.following import follow
 from treadle.cli.json_output import say_json
-from treadle.cli.output import CommandError, counted, is_terminal, note
+from treadle.cli.output import CommandError, counted, note
 from treadle.cli.pages import all_agents
 from treadle.cli.remote import CallFailed, Remote, aimed_at
 from treadle.client import CallError, Client, Turn
@@ -120,26 +116,11 @@ class Conversation:
             return await self._show(client, turn)
 
     async def _show(self, client: Client, turn: Turn) -> Turn:
-        is_asking, asker = is_terminal(sys.stdin), Asker(client)
-        view = TurnView(
-            client.server,
-            streams=self._streams,
-            answers=not self._remote.as_json,
-            is_asking=is_asking,
-        )
         results = self._record["tool_results"] = []
-        with closing(view):
-            async with aclosing(client.watch(turn.id)) as watched, aclosing(asker):
-                async for event in watched:
-                    if is_asking:
-                        await asker.follow(event, view.show)
-                    else:
-                        view.show(event)
-                    if isinstance(event, events.ToolEnded):
-                        results.append(event)
-                    elif isinstance(event, events.Ended):
-                        turn = event.turn
-        return turn
+        answers = not self._remote.as_json
+        return await follow(
+            client, turn.id, streams=self._streams, answers=answers, on_tool=results.append
+        )
 
     def _tell_changes(self, listed: Sequence[AgentInfo]) -> None:
         for agent in listed:
