@@ -3,12 +3,15 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from treadle._proto.loom.v1 import agent_pb2 as loom_dot_v1_dot_agent__pb2
 from treadle._proto.loom.v1 import approval_pb2 as loom_dot_v1_dot_approval__pb2
 from treadle._proto.loom.v1 import artifact_pb2 as loom_dot_v1_dot_artifact__pb2
 from treadle._proto.loom.v1 import mcp_pb2 as loom_dot_v1_dot_mcp__pb2
+from treadle._proto.loom.v1 import messaging_pb2 as loom_dot_v1_dot_messaging__pb2
 from treadle._proto.loom.v1 import model_pb2 as loom_dot_v1_dot_model__pb2
 from treadle._proto.loom.v1 import pattern_pb2 as loom_dot_v1_dot_pattern__pb2
+from treadle._proto.loom.v1 import schedule_pb2 as loom_dot_v1_dot_schedule__pb2
 from treadle._proto.loom.v1 import server_pb2 as loom_dot_v1_dot_server__pb2
 from treadle._proto.loom.v1 import session_pb2 as loom_dot_v1_dot_session__pb2
 from treadle._proto.loom.v1 import tls_pb2 as loom_dot_v1_dot_tls__pb2
@@ -262,6 +265,116 @@ class LoomServiceStub:
                 '/loom.v1.LoomService/ListWorkflowExecutions',
                 request_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.SerializeToString,
                 response_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.FromString,
+                _registered_method=True)
+        self.ScheduleWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/ScheduleWorkflow',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.FromString,
+                _registered_method=True)
+        self.UpdateScheduledWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/UpdateScheduledWorkflow',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.UpdateScheduledWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.FromString,
+                _registered_method=True)
+        self.GetScheduledWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/GetScheduledWorkflow',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.GetScheduledWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_schedule__pb2.ScheduledWorkflow.FromString,
+                _registered_method=True)
+        self.ListScheduledWorkflows = channel.unary_unary(
+                '/loom.v1.LoomService/ListScheduledWorkflows',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsResponse.FromString,
+                _registered_method=True)
+        self.DeleteScheduledWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/DeleteScheduledWorkflow',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.DeleteScheduledWorkflowRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.TriggerScheduledWorkflow = channel.unary_unary(
+                '/loom.v1.LoomService/TriggerScheduledWorkflow',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.TriggerScheduledWorkflowRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.FromString,
+                _registered_method=True)
+        self.PauseSchedule = channel.unary_unary(
+                '/loom.v1.LoomService/PauseSchedule',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.PauseScheduleRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ResumeSchedule = channel.unary_unary(
+                '/loom.v1.LoomService/ResumeSchedule',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.GetScheduleHistory = channel.unary_unary(
+                '/loom.v1.LoomService/GetScheduleHistory',
+                request_serializer=loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryResponse.FromString,
+                _registered_method=True)
+        self.Publish = channel.unary_unary(
+                '/loom.v1.LoomService/Publish',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.PublishRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.PublishResponse.FromString,
+                _registered_method=True)
+        self.Subscribe = channel.unary_stream(
+                '/loom.v1.LoomService/Subscribe',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.SubscribeRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.BusMessage.FromString,
+                _registered_method=True)
+        self.Unsubscribe = channel.unary_unary(
+                '/loom.v1.LoomService/Unsubscribe',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.UnsubscribeRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.UnsubscribeResponse.FromString,
+                _registered_method=True)
+        self.ListTopics = channel.unary_unary(
+                '/loom.v1.LoomService/ListTopics',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.ListTopicsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.ListTopicsResponse.FromString,
+                _registered_method=True)
+        self.GetTopicStats = channel.unary_unary(
+                '/loom.v1.LoomService/GetTopicStats',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.GetTopicStatsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.TopicStats.FromString,
+                _registered_method=True)
+        self.SendAsync = channel.unary_unary(
+                '/loom.v1.LoomService/SendAsync',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.SendAsyncRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.SendAsyncResponse.FromString,
+                _registered_method=True)
+        self.SendAndReceive = channel.unary_unary(
+                '/loom.v1.LoomService/SendAndReceive',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.SendAndReceiveRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.SendAndReceiveResponse.FromString,
+                _registered_method=True)
+        self.PutSharedMemory = channel.unary_unary(
+                '/loom.v1.LoomService/PutSharedMemory',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.PutSharedMemoryRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.PutSharedMemoryResponse.FromString,
+                _registered_method=True)
+        self.GetSharedMemory = channel.unary_unary(
+                '/loom.v1.LoomService/GetSharedMemory',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryResponse.FromString,
+                _registered_method=True)
+        self.DeleteSharedMemory = channel.unary_unary(
+                '/loom.v1.LoomService/DeleteSharedMemory',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryResponse.FromString,
+                _registered_method=True)
+        self.WatchSharedMemory = channel.unary_stream(
+                '/loom.v1.LoomService/WatchSharedMemory',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.WatchSharedMemoryRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.SharedMemoryValue.FromString,
+                _registered_method=True)
+        self.ListSharedMemoryKeys = channel.unary_unary(
+                '/loom.v1.LoomService/ListSharedMemoryKeys',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysResponse.FromString,
+                _registered_method=True)
+        self.GetSharedMemoryStats = channel.unary_unary(
+                '/loom.v1.LoomService/GetSharedMemoryStats',
+                request_serializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryStatsRequest.SerializeToString,
+                response_deserializer=loom_dot_v1_dot_messaging__pb2.SharedMemoryStats.FromString,
                 _registered_method=True)
         self.ListPatterns = channel.unary_unary(
                 '/loom.v1.LoomService/ListPatterns',
@@ -622,6 +735,160 @@ class LoomServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ScheduleWorkflow(self, request, context):
+        """Has the server run a workflow at set times, for the caller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateScheduledWorkflow(self, request, context):
+        """Changes a schedule that was made by RPC.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetScheduledWorkflow(self, request, context):
+        """Returns one schedule.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListScheduledWorkflows(self, request, context):
+        """Lists schedules.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteScheduledWorkflow(self, request, context):
+        """Deletes a schedule that was made by RPC.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TriggerScheduledWorkflow(self, request, context):
+        """Begins a schedule's run now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseSchedule(self, request, context):
+        """Stops a schedule from beginning runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeSchedule(self, request, context):
+        """Lets it begin them again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetScheduleHistory(self, request, context):
+        """Lists what became of a schedule's slots, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Publish(self, request, context):
+        """Sends a message to a topic's subscribers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Subscribe(self, request, context):
+        """Streams the messages of the topics that match.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unsubscribe(self, request, context):
+        """Ends a subscription.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTopics(self, request, context):
+        """Lists the caller's topics.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTopicStats(self, request, context):
+        """Counts a topic's messages and subscribers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendAsync(self, request, context):
+        """Sends a message to an agent, and returns once it is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendAndReceive(self, request, context):
+        """Sends a message to an agent, and returns its answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutSharedMemory(self, request, context):
+        """Writes a value, or compares and sets it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSharedMemory(self, request, context):
+        """Reads a value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSharedMemory(self, request, context):
+        """Deletes a value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchSharedMemory(self, request, context):
+        """Streams the values that are written.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSharedMemoryKeys(self, request, context):
+        """Lists the keys of a namespace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSharedMemoryStats(self, request, context):
+        """Counts the values of a namespace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPatterns(self, request, context):
         """Lists the patterns of patterns/, and of the agents' own folders.
         """
@@ -909,6 +1176,116 @@ def add_LoomServiceServicer_to_server(servicer, server):
                     servicer.ListWorkflowExecutions,
                     request_deserializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.FromString,
                     response_serializer=loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.SerializeToString,
+            ),
+            'ScheduleWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScheduleWorkflow,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.SerializeToString,
+            ),
+            'UpdateScheduledWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateScheduledWorkflow,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.UpdateScheduledWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.SerializeToString,
+            ),
+            'GetScheduledWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetScheduledWorkflow,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.GetScheduledWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_schedule__pb2.ScheduledWorkflow.SerializeToString,
+            ),
+            'ListScheduledWorkflows': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListScheduledWorkflows,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsResponse.SerializeToString,
+            ),
+            'DeleteScheduledWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteScheduledWorkflow,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.DeleteScheduledWorkflowRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'TriggerScheduledWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.TriggerScheduledWorkflow,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.TriggerScheduledWorkflowRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.SerializeToString,
+            ),
+            'PauseSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseSchedule,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.PauseScheduleRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ResumeSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeSchedule,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'GetScheduleHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetScheduleHistory,
+                    request_deserializer=loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryResponse.SerializeToString,
+            ),
+            'Publish': grpc.unary_unary_rpc_method_handler(
+                    servicer.Publish,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.PublishRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.PublishResponse.SerializeToString,
+            ),
+            'Subscribe': grpc.unary_stream_rpc_method_handler(
+                    servicer.Subscribe,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.SubscribeRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.BusMessage.SerializeToString,
+            ),
+            'Unsubscribe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unsubscribe,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.UnsubscribeRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.UnsubscribeResponse.SerializeToString,
+            ),
+            'ListTopics': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTopics,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.ListTopicsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.ListTopicsResponse.SerializeToString,
+            ),
+            'GetTopicStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTopicStats,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.GetTopicStatsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.TopicStats.SerializeToString,
+            ),
+            'SendAsync': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendAsync,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.SendAsyncRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.SendAsyncResponse.SerializeToString,
+            ),
+            'SendAndReceive': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendAndReceive,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.SendAndReceiveRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.SendAndReceiveResponse.SerializeToString,
+            ),
+            'PutSharedMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutSharedMemory,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.PutSharedMemoryRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.PutSharedMemoryResponse.SerializeToString,
+            ),
+            'GetSharedMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSharedMemory,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryResponse.SerializeToString,
+            ),
+            'DeleteSharedMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSharedMemory,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryResponse.SerializeToString,
+            ),
+            'WatchSharedMemory': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchSharedMemory,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.WatchSharedMemoryRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.SharedMemoryValue.SerializeToString,
+            ),
+            'ListSharedMemoryKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSharedMemoryKeys,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysResponse.SerializeToString,
+            ),
+            'GetSharedMemoryStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSharedMemoryStats,
+                    request_deserializer=loom_dot_v1_dot_messaging__pb2.GetSharedMemoryStatsRequest.FromString,
+                    response_serializer=loom_dot_v1_dot_messaging__pb2.SharedMemoryStats.SerializeToString,
             ),
             'ListPatterns': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPatterns,
@@ -2124,6 +2501,600 @@ class LoomService:
             '/loom.v1.LoomService/ListWorkflowExecutions',
             loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsRequest.SerializeToString,
             loom_dot_v1_dot_workflow__pb2.ListWorkflowExecutionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScheduleWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ScheduleWorkflow',
+            loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateScheduledWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/UpdateScheduledWorkflow',
+            loom_dot_v1_dot_schedule__pb2.UpdateScheduledWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_schedule__pb2.ScheduleWorkflowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetScheduledWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetScheduledWorkflow',
+            loom_dot_v1_dot_schedule__pb2.GetScheduledWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_schedule__pb2.ScheduledWorkflow.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListScheduledWorkflows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListScheduledWorkflows',
+            loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsRequest.SerializeToString,
+            loom_dot_v1_dot_schedule__pb2.ListScheduledWorkflowsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteScheduledWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/DeleteScheduledWorkflow',
+            loom_dot_v1_dot_schedule__pb2.DeleteScheduledWorkflowRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TriggerScheduledWorkflow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/TriggerScheduledWorkflow',
+            loom_dot_v1_dot_schedule__pb2.TriggerScheduledWorkflowRequest.SerializeToString,
+            loom_dot_v1_dot_workflow__pb2.ExecuteWorkflowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/PauseSchedule',
+            loom_dot_v1_dot_schedule__pb2.PauseScheduleRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ResumeSchedule',
+            loom_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetScheduleHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetScheduleHistory',
+            loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryRequest.SerializeToString,
+            loom_dot_v1_dot_schedule__pb2.GetScheduleHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Publish(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/Publish',
+            loom_dot_v1_dot_messaging__pb2.PublishRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.PublishResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Subscribe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.LoomService/Subscribe',
+            loom_dot_v1_dot_messaging__pb2.SubscribeRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.BusMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unsubscribe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/Unsubscribe',
+            loom_dot_v1_dot_messaging__pb2.UnsubscribeRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.UnsubscribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTopics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListTopics',
+            loom_dot_v1_dot_messaging__pb2.ListTopicsRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.ListTopicsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTopicStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetTopicStats',
+            loom_dot_v1_dot_messaging__pb2.GetTopicStatsRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.TopicStats.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendAsync(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/SendAsync',
+            loom_dot_v1_dot_messaging__pb2.SendAsyncRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.SendAsyncResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendAndReceive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/SendAndReceive',
+            loom_dot_v1_dot_messaging__pb2.SendAndReceiveRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.SendAndReceiveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutSharedMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/PutSharedMemory',
+            loom_dot_v1_dot_messaging__pb2.PutSharedMemoryRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.PutSharedMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSharedMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetSharedMemory',
+            loom_dot_v1_dot_messaging__pb2.GetSharedMemoryRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.GetSharedMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSharedMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/DeleteSharedMemory',
+            loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.DeleteSharedMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchSharedMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/loom.v1.LoomService/WatchSharedMemory',
+            loom_dot_v1_dot_messaging__pb2.WatchSharedMemoryRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.SharedMemoryValue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSharedMemoryKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/ListSharedMemoryKeys',
+            loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.ListSharedMemoryKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSharedMemoryStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loom.v1.LoomService/GetSharedMemoryStats',
+            loom_dot_v1_dot_messaging__pb2.GetSharedMemoryStatsRequest.SerializeToString,
+            loom_dot_v1_dot_messaging__pb2.SharedMemoryStats.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,13 +4,16 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from treadle._proto.loom.v1 import agent_pb2 as _agent_pb2
 from treadle._proto.loom.v1 import approval_pb2 as _approval_pb2
 from treadle._proto.loom.v1 import artifact_pb2 as _artifact_pb2
 from treadle._proto.loom.v1 import mcp_pb2 as _mcp_pb2
+from treadle._proto.loom.v1 import messaging_pb2 as _messaging_pb2
 from treadle._proto.loom.v1 import model_pb2 as _model_pb2
 from treadle._proto.loom.v1 import pattern_pb2 as _pattern_pb2
+from treadle._proto.loom.v1 import schedule_pb2 as _schedule_pb2
 from treadle._proto.loom.v1 import server_pb2 as _server_pb2
 from treadle._proto.loom.v1 import session_pb2 as _session_pb2
 from treadle._proto.loom.v1 import tls_pb2 as _tls_pb2
@@ -135,6 +138,50 @@ class LoomServiceStub:
     """Returns one of the caller's runs."""
     ListWorkflowExecutions: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowExecutionsRequest, _workflow_pb2.ListWorkflowExecutionsResponse]
     """Lists the caller's runs."""
+    ScheduleWorkflow: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ScheduleWorkflowRequest, _schedule_pb2.ScheduleWorkflowResponse]
+    """Has the server run a workflow at set times, for the caller."""
+    UpdateScheduledWorkflow: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.UpdateScheduledWorkflowRequest, _schedule_pb2.ScheduleWorkflowResponse]
+    """Changes a schedule that was made by RPC."""
+    GetScheduledWorkflow: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduledWorkflowRequest, _schedule_pb2.ScheduledWorkflow]
+    """Returns one schedule."""
+    ListScheduledWorkflows: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ListScheduledWorkflowsRequest, _schedule_pb2.ListScheduledWorkflowsResponse]
+    """Lists schedules."""
+    DeleteScheduledWorkflow: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduledWorkflowRequest, _empty_pb2.Empty]
+    """Deletes a schedule that was made by RPC."""
+    TriggerScheduledWorkflow: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.TriggerScheduledWorkflowRequest, _workflow_pb2.ExecuteWorkflowResponse]
+    """Begins a schedule's run now."""
+    PauseSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _empty_pb2.Empty]
+    """Stops a schedule from beginning runs."""
+    ResumeSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _empty_pb2.Empty]
+    """Lets it begin them again."""
+    GetScheduleHistory: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduleHistoryRequest, _schedule_pb2.GetScheduleHistoryResponse]
+    """Lists what became of a schedule's slots, the newest first."""
+    Publish: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.PublishRequest, _messaging_pb2.PublishResponse]
+    """Sends a message to a topic's subscribers."""
+    Subscribe: _grpc.UnaryStreamMultiCallable[_messaging_pb2.SubscribeRequest, _messaging_pb2.BusMessage]
+    """Streams the messages of the topics that match."""
+    Unsubscribe: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.UnsubscribeRequest, _messaging_pb2.UnsubscribeResponse]
+    """Ends a subscription."""
+    ListTopics: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.ListTopicsRequest, _messaging_pb2.ListTopicsResponse]
+    """Lists the caller's topics."""
+    GetTopicStats: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.GetTopicStatsRequest, _messaging_pb2.TopicStats]
+    """Counts a topic's messages and subscribers."""
+    SendAsync: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.SendAsyncRequest, _messaging_pb2.SendAsyncResponse]
+    """Sends a message to an agent, and returns once it is stored."""
+    SendAndReceive: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.SendAndReceiveRequest, _messaging_pb2.SendAndReceiveResponse]
+    """Sends a message to an agent, and returns its answer."""
+    PutSharedMemory: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.PutSharedMemoryRequest, _messaging_pb2.PutSharedMemoryResponse]
+    """Writes a value, or compares and sets it."""
+    GetSharedMemory: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.GetSharedMemoryRequest, _messaging_pb2.GetSharedMemoryResponse]
+    """Reads a value."""
+    DeleteSharedMemory: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.DeleteSharedMemoryRequest, _messaging_pb2.DeleteSharedMemoryResponse]
+    """Deletes a value."""
+    WatchSharedMemory: _grpc.UnaryStreamMultiCallable[_messaging_pb2.WatchSharedMemoryRequest, _messaging_pb2.SharedMemoryValue]
+    """Streams the values that are written."""
+    ListSharedMemoryKeys: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.ListSharedMemoryKeysRequest, _messaging_pb2.ListSharedMemoryKeysResponse]
+    """Lists the keys of a namespace."""
+    GetSharedMemoryStats: _grpc.UnaryUnaryMultiCallable[_messaging_pb2.GetSharedMemoryStatsRequest, _messaging_pb2.SharedMemoryStats]
+    """Counts the values of a namespace."""
     ListPatterns: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]
     """Lists the patterns of patterns/, and of the agents' own folders."""
     GetPattern: _grpc.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]
@@ -251,6 +298,50 @@ class LoomServiceAsyncStub(LoomServiceStub):
     """Returns one of the caller's runs."""
     ListWorkflowExecutions: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowExecutionsRequest, _workflow_pb2.ListWorkflowExecutionsResponse]  # type: ignore[assignment]
     """Lists the caller's runs."""
+    ScheduleWorkflow: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ScheduleWorkflowRequest, _schedule_pb2.ScheduleWorkflowResponse]  # type: ignore[assignment]
+    """Has the server run a workflow at set times, for the caller."""
+    UpdateScheduledWorkflow: _aio.UnaryUnaryMultiCallable[_schedule_pb2.UpdateScheduledWorkflowRequest, _schedule_pb2.ScheduleWorkflowResponse]  # type: ignore[assignment]
+    """Changes a schedule that was made by RPC."""
+    GetScheduledWorkflow: _aio.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduledWorkflowRequest, _schedule_pb2.ScheduledWorkflow]  # type: ignore[assignment]
+    """Returns one schedule."""
+    ListScheduledWorkflows: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ListScheduledWorkflowsRequest, _schedule_pb2.ListScheduledWorkflowsResponse]  # type: ignore[assignment]
+    """Lists schedules."""
+    DeleteScheduledWorkflow: _aio.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduledWorkflowRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Deletes a schedule that was made by RPC."""
+    TriggerScheduledWorkflow: _aio.UnaryUnaryMultiCallable[_schedule_pb2.TriggerScheduledWorkflowRequest, _workflow_pb2.ExecuteWorkflowResponse]  # type: ignore[assignment]
+    """Begins a schedule's run now."""
+    PauseSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Stops a schedule from beginning runs."""
+    ResumeSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Lets it begin them again."""
+    GetScheduleHistory: _aio.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduleHistoryRequest, _schedule_pb2.GetScheduleHistoryResponse]  # type: ignore[assignment]
+    """Lists what became of a schedule's slots, the newest first."""
+    Publish: _aio.UnaryUnaryMultiCallable[_messaging_pb2.PublishRequest, _messaging_pb2.PublishResponse]  # type: ignore[assignment]
+    """Sends a message to a topic's subscribers."""
+    Subscribe: _aio.UnaryStreamMultiCallable[_messaging_pb2.SubscribeRequest, _messaging_pb2.BusMessage]  # type: ignore[assignment]
+    """Streams the messages of the topics that match."""
+    Unsubscribe: _aio.UnaryUnaryMultiCallable[_messaging_pb2.UnsubscribeRequest, _messaging_pb2.UnsubscribeResponse]  # type: ignore[assignment]
+    """Ends a subscription."""
+    ListTopics: _aio.UnaryUnaryMultiCallable[_messaging_pb2.ListTopicsRequest, _messaging_pb2.ListTopicsResponse]  # type: ignore[assignment]
+    """Lists the caller's topics."""
+    GetTopicStats: _aio.UnaryUnaryMultiCallable[_messaging_pb2.GetTopicStatsRequest, _messaging_pb2.TopicStats]  # type: ignore[assignment]
+    """Counts a topic's messages and subscribers."""
+    SendAsync: _aio.UnaryUnaryMultiCallable[_messaging_pb2.SendAsyncRequest, _messaging_pb2.SendAsyncResponse]  # type: ignore[assignment]
+    """Sends a message to an agent, and returns once it is stored."""
+    SendAndReceive: _aio.UnaryUnaryMultiCallable[_messaging_pb2.SendAndReceiveRequest, _messaging_pb2.SendAndReceiveResponse]  # type: ignore[assignment]
+    """Sends a message to an agent, and returns its answer."""
+    PutSharedMemory: _aio.UnaryUnaryMultiCallable[_messaging_pb2.PutSharedMemoryRequest, _messaging_pb2.PutSharedMemoryResponse]  # type: ignore[assignment]
+    """Writes a value, or compares and sets it."""
+    GetSharedMemory: _aio.UnaryUnaryMultiCallable[_messaging_pb2.GetSharedMemoryRequest, _messaging_pb2.GetSharedMemoryResponse]  # type: ignore[assignment]
+    """Reads a value."""
+    DeleteSharedMemory: _aio.UnaryUnaryMultiCallable[_messaging_pb2.DeleteSharedMemoryRequest, _messaging_pb2.DeleteSharedMemoryResponse]  # type: ignore[assignment]
+    """Deletes a value."""
+    WatchSharedMemory: _aio.UnaryStreamMultiCallable[_messaging_pb2.WatchSharedMemoryRequest, _messaging_pb2.SharedMemoryValue]  # type: ignore[assignment]
+    """Streams the values that are written."""
+    ListSharedMemoryKeys: _aio.UnaryUnaryMultiCallable[_messaging_pb2.ListSharedMemoryKeysRequest, _messaging_pb2.ListSharedMemoryKeysResponse]  # type: ignore[assignment]
+    """Lists the keys of a namespace."""
+    GetSharedMemoryStats: _aio.UnaryUnaryMultiCallable[_messaging_pb2.GetSharedMemoryStatsRequest, _messaging_pb2.SharedMemoryStats]  # type: ignore[assignment]
+    """Counts the values of a namespace."""
     ListPatterns: _aio.UnaryUnaryMultiCallable[_pattern_pb2.ListPatternsRequest, _pattern_pb2.ListPatternsResponse]  # type: ignore[assignment]
     """Lists the patterns of patterns/, and of the agents' own folders."""
     GetPattern: _aio.UnaryUnaryMultiCallable[_pattern_pb2.GetPatternRequest, _pattern_pb2.Pattern]  # type: ignore[assignment]
@@ -622,6 +713,182 @@ class LoomServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.ListWorkflowExecutionsResponse, _abc.Awaitable[_workflow_pb2.ListWorkflowExecutionsResponse]]:
         """Lists the caller's runs."""
+
+    @_abc_1.abstractmethod
+    def ScheduleWorkflow(
+        self,
+        request: _schedule_pb2.ScheduleWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.ScheduleWorkflowResponse, _abc.Awaitable[_schedule_pb2.ScheduleWorkflowResponse]]:
+        """Has the server run a workflow at set times, for the caller."""
+
+    @_abc_1.abstractmethod
+    def UpdateScheduledWorkflow(
+        self,
+        request: _schedule_pb2.UpdateScheduledWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.ScheduleWorkflowResponse, _abc.Awaitable[_schedule_pb2.ScheduleWorkflowResponse]]:
+        """Changes a schedule that was made by RPC."""
+
+    @_abc_1.abstractmethod
+    def GetScheduledWorkflow(
+        self,
+        request: _schedule_pb2.GetScheduledWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.ScheduledWorkflow, _abc.Awaitable[_schedule_pb2.ScheduledWorkflow]]:
+        """Returns one schedule."""
+
+    @_abc_1.abstractmethod
+    def ListScheduledWorkflows(
+        self,
+        request: _schedule_pb2.ListScheduledWorkflowsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.ListScheduledWorkflowsResponse, _abc.Awaitable[_schedule_pb2.ListScheduledWorkflowsResponse]]:
+        """Lists schedules."""
+
+    @_abc_1.abstractmethod
+    def DeleteScheduledWorkflow(
+        self,
+        request: _schedule_pb2.DeleteScheduledWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Deletes a schedule that was made by RPC."""
+
+    @_abc_1.abstractmethod
+    def TriggerScheduledWorkflow(
+        self,
+        request: _schedule_pb2.TriggerScheduledWorkflowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workflow_pb2.ExecuteWorkflowResponse, _abc.Awaitable[_workflow_pb2.ExecuteWorkflowResponse]]:
+        """Begins a schedule's run now."""
+
+    @_abc_1.abstractmethod
+    def PauseSchedule(
+        self,
+        request: _schedule_pb2.PauseScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Stops a schedule from beginning runs."""
+
+    @_abc_1.abstractmethod
+    def ResumeSchedule(
+        self,
+        request: _schedule_pb2.ResumeScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Lets it begin them again."""
+
+    @_abc_1.abstractmethod
+    def GetScheduleHistory(
+        self,
+        request: _schedule_pb2.GetScheduleHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.GetScheduleHistoryResponse, _abc.Awaitable[_schedule_pb2.GetScheduleHistoryResponse]]:
+        """Lists what became of a schedule's slots, the newest first."""
+
+    @_abc_1.abstractmethod
+    def Publish(
+        self,
+        request: _messaging_pb2.PublishRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.PublishResponse, _abc.Awaitable[_messaging_pb2.PublishResponse]]:
+        """Sends a message to a topic's subscribers."""
+
+    @_abc_1.abstractmethod
+    def Subscribe(
+        self,
+        request: _messaging_pb2.SubscribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_messaging_pb2.BusMessage], _abc.AsyncIterator[_messaging_pb2.BusMessage]]:
+        """Streams the messages of the topics that match."""
+
+    @_abc_1.abstractmethod
+    def Unsubscribe(
+        self,
+        request: _messaging_pb2.UnsubscribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.UnsubscribeResponse, _abc.Awaitable[_messaging_pb2.UnsubscribeResponse]]:
+        """Ends a subscription."""
+
+    @_abc_1.abstractmethod
+    def ListTopics(
+        self,
+        request: _messaging_pb2.ListTopicsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.ListTopicsResponse, _abc.Awaitable[_messaging_pb2.ListTopicsResponse]]:
+        """Lists the caller's topics."""
+
+    @_abc_1.abstractmethod
+    def GetTopicStats(
+        self,
+        request: _messaging_pb2.GetTopicStatsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.TopicStats, _abc.Awaitable[_messaging_pb2.TopicStats]]:
+        """Counts a topic's messages and subscribers."""
+
+    @_abc_1.abstractmethod
+    def SendAsync(
+        self,
+        request: _messaging_pb2.SendAsyncRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.SendAsyncResponse, _abc.Awaitable[_messaging_pb2.SendAsyncResponse]]:
+        """Sends a message to an agent, and returns once it is stored."""
+
+    @_abc_1.abstractmethod
+    def SendAndReceive(
+        self,
+        request: _messaging_pb2.SendAndReceiveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.SendAndReceiveResponse, _abc.Awaitable[_messaging_pb2.SendAndReceiveResponse]]:
+        """Sends a message to an agent, and returns its answer."""
+
+    @_abc_1.abstractmethod
+    def PutSharedMemory(
+        self,
+        request: _messaging_pb2.PutSharedMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.PutSharedMemoryResponse, _abc.Awaitable[_messaging_pb2.PutSharedMemoryResponse]]:
+        """Writes a value, or compares and sets it."""
+
+    @_abc_1.abstractmethod
+    def GetSharedMemory(
+        self,
+        request: _messaging_pb2.GetSharedMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.GetSharedMemoryResponse, _abc.Awaitable[_messaging_pb2.GetSharedMemoryResponse]]:
+        """Reads a value."""
+
+    @_abc_1.abstractmethod
+    def DeleteSharedMemory(
+        self,
+        request: _messaging_pb2.DeleteSharedMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.DeleteSharedMemoryResponse, _abc.Awaitable[_messaging_pb2.DeleteSharedMemoryResponse]]:
+        """Deletes a value."""
+
+    @_abc_1.abstractmethod
+    def WatchSharedMemory(
+        self,
+        request: _messaging_pb2.WatchSharedMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_messaging_pb2.SharedMemoryValue], _abc.AsyncIterator[_messaging_pb2.SharedMemoryValue]]:
+        """Streams the values that are written."""
+
+    @_abc_1.abstractmethod
+    def ListSharedMemoryKeys(
+        self,
+        request: _messaging_pb2.ListSharedMemoryKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.ListSharedMemoryKeysResponse, _abc.Awaitable[_messaging_pb2.ListSharedMemoryKeysResponse]]:
+        """Lists the keys of a namespace."""
+
+    @_abc_1.abstractmethod
+    def GetSharedMemoryStats(
+        self,
+        request: _messaging_pb2.GetSharedMemoryStatsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_messaging_pb2.SharedMemoryStats, _abc.Awaitable[_messaging_pb2.SharedMemoryStats]]:
+        """Counts the values of a namespace."""
 
     @_abc_1.abstractmethod
     def ListPatterns(
