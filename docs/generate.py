@@ -12,9 +12,11 @@ from treadle.spec.agent import AgentSpec, LlmSpec
 from treadle.spec.conform import is_spec, keys_of
 from treadle.spec.fields import Spec
 from treadle.spec.llm import ServerLlmSpec
+from treadle.spec.schedule import ScheduleSpec
 from treadle.spec.server import ServerSpec
 from treadle.spec.skills import SkillSpec
 from treadle.spec.templates import ParameterSpec
+from treadle.spec.workflow import TYPES
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -33,8 +35,10 @@ def key_rows(model: type[Spec], under: str, idle: list[str]) -> Iterator[str]:
             plain = isinstance(info.default, int | float | str) and info.default != ""
             default = f"`{json.dumps(info.default).strip(chr(34))}`" if plain else ""
             yield f"| `{path}` | {default} | {info.description} |"
-        if name == "fallback":
-            continue  # and so has a fallback
+        if name in ("fallback", "pipeline") or (
+            name.endswith("output_policy") and under != "stages[]."
+        ):
+            continue  # and so has a fallback, and these are listed elsewhere too
         if is_spec(item):
             yield from key_rows(item, f"{path}[].", idle)
         elif is_spec(named):
@@ -66,6 +70,10 @@ def page() -> str:
             key_table("Agent keys, under `spec`", AgentSpec),
             key_table("Template parameters", ParameterSpec),
             key_table("Skill keys", SkillSpec),
+            "## Workflow keys\n",
+            "Under `spec`, beside `type`, `variables`, `budget` and `orchestrator_llm`.\n",
+            *("#" + key_table(name.replace("_", "-"), keys) for name, keys in TYPES.items()),
+            "#" + key_table("schedule, beside `spec`", ScheduleSpec),
             key_table("Server settings", ServerSpec),
             "## Commands\n",
             *command_help(main, "treadle", None),

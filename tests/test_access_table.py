@@ -15,9 +15,10 @@ from grpc_health.v1 import health_pb2
 from routing_support import agents, fresh
 from sharing_support import module_fixture, shares_server
 from support import ROOT
+from workflow_support import line, workflows
 
 from treadle._proto.loom.v1 import artifact_pb2, graph_memory_pb2, session_pb2, task_pb2, trace_pb2
-from treadle._proto.treadle.v1 import memories_pb2, store_pb2
+from treadle._proto.treadle.v1 import memories_pb2, runs_pb2, store_pb2
 from treadle.api.access.gate import authorise
 from treadle.api.access.rules import options_of, rule_of
 from treadle.api.rpcs.dispatch import SERVICES
@@ -47,6 +48,7 @@ ABOUT_OWN_DATA = """
 ABOUT_NOBODYS_DATA = """
     CreateSession UploadArtifact ListAgents GetAgent ListTools ListAvailableModels GetHealth GetCaller
     ListPatterns GetPattern GetDocumentStatus ListDocuments SearchDocuments
+    ListWorkflows DescribeWorkflow
 """.split()
 # Likewise about the caller's data, whose names are per user and may well be the same as another's.
 ABOUT_OWN_NAMES = """
@@ -56,6 +58,12 @@ ABOUT_OWN_NAMES = """
     CreateTask GetTask UpdateTask DeleteTask ListTasks ClaimTask ReleaseTask CloseTask TransitionTask
     AddDependency RemoveDependency GetReadyFront GetBlockedTasks CreateBoard GetBoard ListBoards
     DecomposeTask GetTaskContext StreamTaskUpdates
+    ExecuteWorkflow StreamWorkflow GetWorkflowExecution ListWorkflowExecutions
+    StartRun RetryRun GetRun ListRuns
+    ScheduleWorkflow UpdateScheduledWorkflow GetScheduledWorkflow ListScheduledWorkflows
+    DeleteScheduledWorkflow TriggerScheduledWorkflow PauseSchedule ResumeSchedule GetScheduleHistory
+    Publish Subscribe Unsubscribe ListTopics GetTopicStats SendAsync SendAndReceive PutSharedMemory
+    GetSharedMemory DeleteSharedMemory WatchSharedMemory ListSharedMemoryKeys GetSharedMemoryStats
 """.split()
 METHODS = {method.name: method for service in SERVICES for method in service.methods}
 TRANSPORTS = ("grpc", "http")
@@ -79,6 +87,7 @@ async def server(tmp_path_factory):
     files = agents(
         default={"tools": ["contact_human"]}, knowing={"tools": ["graph_memory", "task_board"]}
     )
+    files |= workflows(relay=line("default"))
     files["treadle.yaml"] = "storage: {retention: {keep_deleted_days: 1}}"
     async with (
         team_server(tmp_path_factory.mktemp("table"), files, http=True) as server,
@@ -307,7 +316,12 @@ async def test_the_same_names_reach_nothing_of_another_users(server):
     await ada.memories.SetProfile(memories_pb2.SetProfileRequest(text=told))
     new = task_pb2.CreateTaskRequest(task=task_pb2.Task(title=told, owner_agent_id="knowing"))
     task = (await ada.tasks.CreateTask(new)).task
+    server.model.will(SECRET)
+    begun = runs_pb2.StartRunRequest(workflow="relay", variables={"input": told})
+    run = (await ada.runs.StartRun(begun)).run
+    await ada.wait(run.turn.id)
     names = {
+        **dict.fromkeys(("id", "execution_id"), run.id),
         "agent_id": "knowing",
         "memory_id": memory.memory.id,
         "board_id": task.board_id,
@@ -335,7 +349,15 @@ async def test_the_same_names_reach_nothing_of_another_users(server):
             before = await everything_of(server, "ada")  # recalling counts as use
 
     assert await everything_of(server, "ada") == before
-    assert {"GetEntity", "Recall", "GetProfile", "GetTask", "ListTasks"} <= reached
+    assert {
+        "GetEntity",
+        "Recall",
+        "GetProfile",
+        "GetTask",
+        "ListTasks",
+        "GetRun",
+        "ListRuns",
+    } <= reached
 
 
 @shares_server

@@ -61,14 +61,8 @@ async def test_the_schemas_accept_our_own_files(treadle):
 async def test_the_included_agents_have_no_warnings(treadle):
     checked = (await treadle("validate", "--strict", "--json", ROOT)).json
 
-    assert checked["agents"] == [
-        "analyst",
-        "calculator",
-        "default",
-        "french",
-        "reviewer",
-        "support",
-    ]
+    files = (*ROOT.glob("agents/*.yaml"), *ROOT.glob("workflows/*.yaml"))
+    assert {name.partition(":")[0] for name in checked["agents"]} == {file.stem for file in files}
 
 
 async def test_the_calculators_tools_give_exact_results_or_refuse(tmp_path, model):

@@ -9,5 +9,11 @@ from torture import Torture
 async def test_kills_under_load_lose_nothing_and_repeat_nothing(tmp_path):
     figures = await Torture(tmp_path, seed=1).run(kills=25)
 
-    for reached in ("resumptions", "unkeyed turns interrupted", "outcomes unknown", "folds"):
+    for reached in (
+        "resumptions",
+        "unkeyed turns interrupted",
+        "outcomes unknown",
+        "folds",
+        "workflow steps",
+    ):
         assert figures[reached], f"the run was too gentle: {figures}"

@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import grpc
@@ -30,6 +30,7 @@ from turn_support import (
     story,
     watch,
 )
+from workflow_support import line, workflows
 
 from treadle.testing import Reply, ScriptedModel, Server, ServerExited, call, eventually
 
@@ -60,7 +61,22 @@ async def ship(job: str, seconds: float):
     return await work("ship", job, seconds)
 """
 SAFE, UNSAFE = ("look",), ("pay", "refund", "ship")
-CLIENTS = 6
+CLIENTS, RUNNERS = 6, 2
+WORKFLOWS = workflows(
+    errand=line(
+        {"agent_id": "support", "prompt_template": "{{input}}-first"},
+        {
+            "agent_id": "fan",
+            "prompt_template": "{{input}}",
+            "hitl_gate": {"request_type": "review"},
+        },
+        {"agent_id": "support", "prompt_template": "{{input}}-last"},
+    ),
+    fan={
+        "type": "parallel",
+        "tasks": [{"agent_id": "support", "prompt": f"{{{{input}}}}-{n}"} for n in range(2)],
+    },
+)
 LONGEST_LIFE_SECONDS = 1.0
 SHARE_KILLED_WHILE_STARTING = 0.1
 TURNS_OF_A_SESSION = 12
@@ -92,6 +108,7 @@ class Torture:
         self.jobs, self.decisions = [], {}
         self.plans = [self.plan(client) for client in range(CLIENTS)]
         self.batches = [[] for _ in range(CLIENTS)]
+        self.runs = [[] for _ in range(RUNNERS)]
         self.takes_new_work = True
 
     def dice(self, subject):
@@ -102,7 +119,7 @@ class Torture:
         async with self.model:
             self.server = Server(self.folder / "project", self.model, scratch=self.folder, env=env)
             files = with_tools(TOOLS, *SAFE, *UNSAFE, llm={"max_context_tokens": 4000})
-            for path, content in files.items():
+            for path, content in (files | WORKFLOWS).items():
                 self.server.write(path, content)
             self.effects.touch()
             async with self.server:
@@ -128,7 +145,7 @@ class Torture:
         else:
             await server.start()
             async with asyncio.TaskGroup() as load:
-                for work in (self.operate(), *map(self.send, range(CLIENTS))):
+                for work in (self.operate(), *self.clients()):
                     load.create_task(until_the_server_dies(work))
                 await asyncio.sleep(dice.uniform(0, LONGEST_LIFE_SECONDS))
                 server.process.kill()
@@ -172,8 +189,21 @@ class Torture:
                     if not job.is_over:
                         batch.create_task(self.keyed(job) if job.is_keyed else self.unkeyed(job))
 
-    async def keyed(self, job):
-        turn = await start(self.server, job.name, session_id=job.session, idempotency_key=job.name)
+    async def run_workflows(self, runner):
+        runs = self.runs[runner]
+        while True:
+            if not runs or runs[-1].is_over:
+                if not self.takes_new_work:
+                    return
+                runs.append(Job(f"job-run{runner}-{len(runs)}", f"w{runner}-{len(runs)}", True))
+            await self.keyed(runs[-1], "errand")
+
+    def clients(self):
+        return [*map(self.send, range(CLIENTS)), *map(self.run_workflows, range(RUNNERS))]
+
+    async def keyed(self, job, agent=""):
+        fields = {"session_id": job.session, "idempotency_key": job.name, "agent": agent}
+        turn = await start(self.server, job.name, **fields)
         assert job.turn in ("", turn.id), f"{job.name} became a second turn"
         job.turn = turn.id
         async for event in watch(self.server, turn.id, job.events[-1].cursor if job.events else ""):
@@ -197,6 +227,7 @@ class Torture:
                     ("approved", "denied") if approval.tool == "refund" else ("done", "failed")
                 )
                 verdict = self.dice(approval.arguments_json).choices(verdicts, (3, 1))[0]
+                verdict = "approved" if approval.tool == "workflow_gate" else verdict
                 await decide(self.server, approval, verdict)
                 self.decisions[approval.id] = verdict
             await asyncio.sleep(0.02)
@@ -219,7 +250,7 @@ class Torture:
         await server.start()
         async with asyncio.timeout(120), asyncio.TaskGroup() as last:
             operating = last.create_task(self.operate())
-            await asyncio.gather(*map(self.send, range(CLIENTS)))
+            await asyncio.gather(*self.clients())
             operating.cancel()
         journals = {}
         for session in dict.fromkeys(job.session for job in self.jobs):
@@ -231,6 +262,8 @@ class Torture:
         for job in self.jobs:
             await self.check_job(job, journals[job.session])
         entries = [entry for each in journals.values() for entry in each]
+        for run in chain(*self.runs):
+            entries += await self.check_run(run)
         stored = {entry["id"]: entry["verdict"] for entry in of_kind(entries, "decided")}
         assert self.decisions.items() <= stored.items(), "a decision was lost"
         runs = self.check_effects()
@@ -238,6 +271,8 @@ class Torture:
         assert await server.stop() == 0
         self.check_and_clear_log()
         with open_store(server) as database:
+            under = database.execute("SELECT count(*) FROM sessions WHERE root > 0").fetchone()[0]
+            assert under == len(of_kind(entries, "stepping")), "a step has a second session"
             assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert database.execute("PRAGMA cipher_integrity_check").fetchall() == []
         return self.figures(entries, runs)
@@ -258,6 +293,28 @@ class Torture:
             assert own[-1]["outcome"] in ("completed", "interrupted"), own[-1]
             assert not job.answer or job.answer == own[-2]["text"] == answer_to(job.name), job.name
 
+    async def check_run(self, run):
+        """Returns the entries of the run, and of all the turns under it."""
+        entries, waiting = [], [run.session]
+        while waiting:
+            own = await journal(self.server, waiting.pop())
+            assert len(of_kind(own, "started")) == len(of_kind(own, "ended")) == 1, (
+                "a step ran twice"
+            )
+            begun, ended = ([e["step"] for e in of_kind(own, k)] for k in ("stepping", "stepped"))
+            assert sorted(begun) == sorted(ended) == sorted(set(begun)), run.name
+            waiting += [entry["session"] for entry in of_kind(own, "stepping")]
+            entries += own
+        turn = run.events[-1].ended
+        assert turn.answer == answer_to(f"{run.name}-last") or turn.error.cause == "crash_loop", (
+            turn
+        )
+        assert turn.model_calls == len(of_kind(entries, "reply")) + len(
+            of_kind(entries, "side_call")
+        )
+        assert sum(entry["tool"] == "workflow_gate" for entry in of_kind(entries, "asked")) <= 1
+        return entries
+
     def figures(self, entries, runs):
         keyed = Counter(state(job.events[-1].ended) for job in self.jobs if job.is_keyed)
         kinds, outcomes = (Counter(e.get(key) for e in entries) for key in ("kind", "outcome"))
@@ -268,6 +325,11 @@ class Torture:
             "keyed turns set aside": keyed["failed"],
             "unkeyed turns": len(self.jobs) - keyed.total(),
             "unkeyed turns interrupted": outcomes["interrupted"],
+            "workflow runs": sum(map(len, self.runs)),
+            "workflow runs completed": sum(
+                bool(r.events[-1].ended.answer) for r in chain(*self.runs)
+            ),
+            "workflow steps": kinds["stepped"],
             "queued turns": kinds["queued"],
             "resumptions": kinds["resumed"],
             "unsafe calls run": sum(tool in UNSAFE for tool, _ in runs),

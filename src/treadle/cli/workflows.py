@@ -128,8 +128,7 @@ async def runs(client: Client, as_json: bool, name: str, all_users: bool, limit:
         say_json(listed)
     elif listed:
         rows = (
-            (r.id, r.turn.user, r.workflow, _state(r), local_time(r.turn.created_at))
-            for r in listed
+            (r.id, r.user, r.workflow, _state(r), local_time(r.turn.created_at)) for r in listed
         )
         say_table(("ID", "USER", "WORKFLOW", "STATE", "STARTED"), rows)
     else:

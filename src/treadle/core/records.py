@@ -108,6 +108,7 @@ class ApprovalRecord(NamedTuple):
     at: float
     asked: Asked
     decided: Decided | None
+    root_agent_id: str | None = None  # of the outermost session, if another began this one
 
 
 class AgentRecord(Struct, frozen=True):

@@ -34,7 +34,7 @@ class Approvals:
     ) -> ApprovalRecord:
         """With `agent_ids`, that of another agent looks like a missing one."""
         record = await self.index.approval(owner, name)
-        if record and (record.agent_id in agent_ids or not agent_ids):
+        if record and (not agent_ids or {record.agent_id, record.root_agent_id} & set(agent_ids)):
             return record
         raise TreadleError(Code.NOT_FOUND, f'There is no approval "{name[:100]}".')
 

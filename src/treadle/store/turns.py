@@ -12,11 +12,12 @@ from treadle.store.rows import LAST_SEQ, row_id
 
 _TURNS = "SELECT s.owner, s.id, t.id FROM turns t JOIN sessions s ON s.number = t.id >> 32"
 _APPROVALS = """
-    SELECT s.owner, s.id, asked.turn, t.agent_id, a.at, asked.body, decided.body
+    SELECT s.owner, s.id, asked.turn, t.agent_id, a.at, asked.body, decided.body, r.agent_id
     FROM approvals a
     JOIN sessions s ON s.number = a.id >> 32
     JOIN entries asked ON asked.id = a.id
     JOIN turns t ON t.id = (s.number << 32) + asked.turn
+    LEFT JOIN sessions r ON r.number = s.root
     LEFT JOIN entries decided ON decided.id = a.decision
 """
 
@@ -89,7 +90,9 @@ class TurnIndex:
         clauses = (
             f"? IN ('', s.id, {outermost}) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
         )
-        return await self._approvals(owner, clauses, session_id, *agent_ids, limit, offset)
+        return await self._approvals(
+            owner, clauses, session_id, *agent_ids, *agent_ids, limit, offset
+        )
 
     async def _approvals(
         self, owner: str | None, clauses: str, *values: str | int
@@ -104,8 +107,9 @@ class TurnIndex:
                 at,
                 msgspec.json.decode(asked, type=Asked),
                 decided and msgspec.json.decode(decided, type=Decided),
+                root_agent_id,
             )
-            for user, session_id, turn, agent_id, at, asked, decided in rows
+            for user, session_id, turn, agent_id, at, asked, decided, root_agent_id in rows
         ]
 
     async def _rows(self, query: str, *values: str | int | None) -> list[Any]:

@@ -78,6 +78,7 @@ class RunRpcs:
         metadata = steps.conclusion.result.get("metadata", {}) if steps.conclusion else {}
         return pb.Run(
             id=run_id_of(turn),
+            user=turn.session.owner,
             workflow=steps.run.workflow if steps.run else name,
             type=steps.run.type if steps.run else "",
             turn=turn_message(turn, name, text_bytes),

@@ -26,7 +26,7 @@ from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options_
 from treadle._proto.treadle.v1 import turns_pb2 as treadle_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15treadle/v1/runs.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\x1a\x16treadle/v1/turns.proto\"\x8e\x02\n\x03Run\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08workflow\x18\x02 \x01(\tR\x08workflow\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12$\n\x04turn\x18\x04 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\x12)\n\x05steps\x18\x05 \x03(\x0b\x32\x13.treadle.v1.RunStepR\x05steps\x12\x39\n\x08metadata\x18\x06 \x03(\x0b\x32\x1d.treadle.v1.Run.MetadataEntryR\x08metadata\x1a;\n\rMetadataEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xdc\x01\n\x07RunStep\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x17\n\x07turn_id\x18\x04 \x01(\tR\x06turnId\x12\x12\n\x04text\x18\x05 \x01(\tR\x04text\x12\x16\n\x06tokens\x18\x06 \x01(\x03R\x06tokens\x12\x1e\n\x08\x63ost_usd\x18\x07 \x01(\x01H\x00R\x07\x63ostUsd\x88\x01\x01\x12\x1f\n\x0b\x64uration_ms\x18\x08 \x01(\x03R\ndurationMsB\x0b\n\t_cost_usd\"\x87\x02\n\x0fStartRunRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\x12H\n\tvariables\x18\x02 \x03(\x0b\x32*.treadle.v1.StartRunRequest.VariablesEntryR\tvariables\x12\'\n\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\'\n\x0ftimeout_seconds\x18\x04 \x01(\x05R\x0etimeoutSeconds\x1a<\n\x0eVariablesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"5\n\x10StartRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"J\n\x0fRetryRunRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"5\n\x10RetryRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"\x1f\n\rGetRunRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\"3\n\x0eGetRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"x\n\x0fListRunsRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\x12\x1b\n\tall_users\x18\x02 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x04 \x01(\x05R\x06offset\"X\n\x10ListRunsResponse\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x0f.treadle.v1.RunR\x04runs\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"5\n\x17\x44\x65scribeWorkflowRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\"\xa3\x01\n\x18\x44\x65scribeWorkflowResponse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04type\x18\x02 \x01(\tR\x04type\x12\x16\n\x06\x61gents\x18\x03 \x03(\tR\x06\x61gents\x12-\n\x12required_variables\x18\x04 \x03(\tR\x11requiredVariables\x12\x18\n\x07mermaid\x18\x05 \x01(\tR\x07mermaid2\xb2\x04\n\nRunService\x12\x64\n\x08StartRun\x12\x1b.treadle.v1.StartRunRequest\x1a\x1c.treadle.v1.StartRunResponse\"\x1d\x9a\xa9\x1d\x19\x08\x01\x12\x15POST /treadle/v1/runs\x12j\n\x08RetryRun\x12\x1b.treadle.v1.RetryRunRequest\x1a\x1c.treadle.v1.RetryRunResponse\"#\x9a\xa9\x1d\x1f\x08\x01\x12\x1bPOST /treadle/v1/runs:retry\x12\x61\n\x06GetRun\x12\x19.treadle.v1.GetRunRequest\x1a\x1a.treadle.v1.GetRunResponse\" \x9a\xa9\x1d\x1c\x08\x01\x12\x18GET /treadle/v1/runs:get\x12\x63\n\x08ListRuns\x12\x1b.treadle.v1.ListRunsRequest\x1a\x1c.treadle.v1.ListRunsResponse\"\x1c\x9a\xa9\x1d\x18\x08\x01\x12\x14GET /treadle/v1/runs\x12\x89\x01\n\x10\x44\x65scribeWorkflow\x12#.treadle.v1.DescribeWorkflowRequest\x1a$.treadle.v1.DescribeWorkflowResponse\"*\x9a\xa9\x1d&\x08\x01\x12\"GET /treadle/v1/workflows:describeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15treadle/v1/runs.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\x1a\x16treadle/v1/turns.proto\"\xa2\x02\n\x03Run\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08workflow\x18\x02 \x01(\tR\x08workflow\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12$\n\x04turn\x18\x04 \x01(\x0b\x32\x10.treadle.v1.TurnR\x04turn\x12)\n\x05steps\x18\x05 \x03(\x0b\x32\x13.treadle.v1.RunStepR\x05steps\x12\x39\n\x08metadata\x18\x06 \x03(\x0b\x32\x1d.treadle.v1.Run.MetadataEntryR\x08metadata\x12\x12\n\x04user\x18\x07 \x01(\tR\x04user\x1a;\n\rMetadataEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xdc\x01\n\x07RunStep\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x17\n\x07turn_id\x18\x04 \x01(\tR\x06turnId\x12\x12\n\x04text\x18\x05 \x01(\tR\x04text\x12\x16\n\x06tokens\x18\x06 \x01(\x03R\x06tokens\x12\x1e\n\x08\x63ost_usd\x18\x07 \x01(\x01H\x00R\x07\x63ostUsd\x88\x01\x01\x12\x1f\n\x0b\x64uration_ms\x18\x08 \x01(\x03R\ndurationMsB\x0b\n\t_cost_usd\"\x87\x02\n\x0fStartRunRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\x12H\n\tvariables\x18\x02 \x03(\x0b\x32*.treadle.v1.StartRunRequest.VariablesEntryR\tvariables\x12\'\n\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\'\n\x0ftimeout_seconds\x18\x04 \x01(\x05R\x0etimeoutSeconds\x1a<\n\x0eVariablesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"5\n\x10StartRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"J\n\x0fRetryRunRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\'\n\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"5\n\x10RetryRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"\x1f\n\rGetRunRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\"3\n\x0eGetRunResponse\x12!\n\x03run\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.RunR\x03run\"x\n\x0fListRunsRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\x12\x1b\n\tall_users\x18\x02 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x04 \x01(\x05R\x06offset\"X\n\x10ListRunsResponse\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x0f.treadle.v1.RunR\x04runs\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"5\n\x17\x44\x65scribeWorkflowRequest\x12\x1a\n\x08workflow\x18\x01 \x01(\tR\x08workflow\"\xa3\x01\n\x18\x44\x65scribeWorkflowResponse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04type\x18\x02 \x01(\tR\x04type\x12\x16\n\x06\x61gents\x18\x03 \x03(\tR\x06\x61gents\x12-\n\x12required_variables\x18\x04 \x03(\tR\x11requiredVariables\x12\x18\n\x07mermaid\x18\x05 \x01(\tR\x07mermaid2\xb2\x04\n\nRunService\x12\x64\n\x08StartRun\x12\x1b.treadle.v1.StartRunRequest\x1a\x1c.treadle.v1.StartRunResponse\"\x1d\x9a\xa9\x1d\x19\x08\x01\x12\x15POST /treadle/v1/runs\x12j\n\x08RetryRun\x12\x1b.treadle.v1.RetryRunRequest\x1a\x1c.treadle.v1.RetryRunResponse\"#\x9a\xa9\x1d\x1f\x08\x01\x12\x1bPOST /treadle/v1/runs:retry\x12\x61\n\x06GetRun\x12\x19.treadle.v1.GetRunRequest\x1a\x1a.treadle.v1.GetRunResponse\" \x9a\xa9\x1d\x1c\x08\x01\x12\x18GET /treadle/v1/runs:get\x12\x63\n\x08ListRuns\x12\x1b.treadle.v1.ListRunsRequest\x1a\x1c.treadle.v1.ListRunsResponse\"\x1c\x9a\xa9\x1d\x18\x08\x01\x12\x14GET /treadle/v1/runs\x12\x89\x01\n\x10\x44\x65scribeWorkflow\x12#.treadle.v1.DescribeWorkflowRequest\x1a$.treadle.v1.DescribeWorkflowResponse\"*\x9a\xa9\x1d&\x08\x01\x12\"GET /treadle/v1/workflows:describeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,33 +48,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNSERVICE'].methods_by_name['DescribeWorkflow']._loaded_options = None
   _globals['_RUNSERVICE'].methods_by_name['DescribeWorkflow']._serialized_options = b'\232\251\035&\010\001\022\"GET /treadle/v1/workflows:describe'
   _globals['_RUN']._serialized_start=88
-  _globals['_RUN']._serialized_end=358
-  _globals['_RUN_METADATAENTRY']._serialized_start=299
-  _globals['_RUN_METADATAENTRY']._serialized_end=358
-  _globals['_RUNSTEP']._serialized_start=361
-  _globals['_RUNSTEP']._serialized_end=581
-  _globals['_STARTRUNREQUEST']._serialized_start=584
-  _globals['_STARTRUNREQUEST']._serialized_end=847
-  _globals['_STARTRUNREQUEST_VARIABLESENTRY']._serialized_start=787
-  _globals['_STARTRUNREQUEST_VARIABLESENTRY']._serialized_end=847
-  _globals['_STARTRUNRESPONSE']._serialized_start=849
-  _globals['_STARTRUNRESPONSE']._serialized_end=902
-  _globals['_RETRYRUNREQUEST']._serialized_start=904
-  _globals['_RETRYRUNREQUEST']._serialized_end=978
-  _globals['_RETRYRUNRESPONSE']._serialized_start=980
-  _globals['_RETRYRUNRESPONSE']._serialized_end=1033
-  _globals['_GETRUNREQUEST']._serialized_start=1035
-  _globals['_GETRUNREQUEST']._serialized_end=1066
-  _globals['_GETRUNRESPONSE']._serialized_start=1068
-  _globals['_GETRUNRESPONSE']._serialized_end=1119
-  _globals['_LISTRUNSREQUEST']._serialized_start=1121
-  _globals['_LISTRUNSREQUEST']._serialized_end=1241
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1243
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1331
-  _globals['_DESCRIBEWORKFLOWREQUEST']._serialized_start=1333
-  _globals['_DESCRIBEWORKFLOWREQUEST']._serialized_end=1386
-  _globals['_DESCRIBEWORKFLOWRESPONSE']._serialized_start=1389
-  _globals['_DESCRIBEWORKFLOWRESPONSE']._serialized_end=1552
-  _globals['_RUNSERVICE']._serialized_start=1555
-  _globals['_RUNSERVICE']._serialized_end=2117
+  _globals['_RUN']._serialized_end=378
+  _globals['_RUN_METADATAENTRY']._serialized_start=319
+  _globals['_RUN_METADATAENTRY']._serialized_end=378
+  _globals['_RUNSTEP']._serialized_start=381
+  _globals['_RUNSTEP']._serialized_end=601
+  _globals['_STARTRUNREQUEST']._serialized_start=604
+  _globals['_STARTRUNREQUEST']._serialized_end=867
+  _globals['_STARTRUNREQUEST_VARIABLESENTRY']._serialized_start=807
+  _globals['_STARTRUNREQUEST_VARIABLESENTRY']._serialized_end=867
+  _globals['_STARTRUNRESPONSE']._serialized_start=869
+  _globals['_STARTRUNRESPONSE']._serialized_end=922
+  _globals['_RETRYRUNREQUEST']._serialized_start=924
+  _globals['_RETRYRUNREQUEST']._serialized_end=998
+  _globals['_RETRYRUNRESPONSE']._serialized_start=1000
+  _globals['_RETRYRUNRESPONSE']._serialized_end=1053
+  _globals['_GETRUNREQUEST']._serialized_start=1055
+  _globals['_GETRUNREQUEST']._serialized_end=1086
+  _globals['_GETRUNRESPONSE']._serialized_start=1088
+  _globals['_GETRUNRESPONSE']._serialized_end=1139
+  _globals['_LISTRUNSREQUEST']._serialized_start=1141
+  _globals['_LISTRUNSREQUEST']._serialized_end=1261
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1263
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1351
+  _globals['_DESCRIBEWORKFLOWREQUEST']._serialized_start=1353
+  _globals['_DESCRIBEWORKFLOWREQUEST']._serialized_end=1406
+  _globals['_DESCRIBEWORKFLOWRESPONSE']._serialized_start=1409
+  _globals['_DESCRIBEWORKFLOWRESPONSE']._serialized_end=1572
+  _globals['_RUNSERVICE']._serialized_start=1575
+  _globals['_RUNSERVICE']._serialized_end=2137
 # @@protoc_insertion_point(module_scope)

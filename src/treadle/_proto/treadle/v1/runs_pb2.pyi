@@ -49,10 +49,12 @@ class Run(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Loom's execution_id. Wherever it is taken, so is the turn's id."""
     workflow: _builtins.str
     type: _builtins.str
+    user: _builtins.str
     @_builtins.property
     def turn(self) -> _turns_pb2.Turn:
         """Its state, answer, error, open approvals and totals."""
@@ -74,10 +76,11 @@ class Run(_message.Message):
         turn: _turns_pb2.Turn | None = ...,
         steps: _abc.Iterable[Global___RunStep] | None = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "metadata", b"metadata", "steps", b"steps", "turn", b"turn", "type", b"type", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "metadata", b"metadata", "steps", b"steps", "turn", b"turn", "type", b"type", "user", b"user", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

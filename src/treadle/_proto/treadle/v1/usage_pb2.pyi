@@ -129,7 +129,7 @@ class UsageRow(_message.Message):
     """Also empty for a user who was erased."""
     agent: _builtins.str
     purpose: _builtins.str
-    """reply, summary, image, comparison, judging, selection, extraction, planning, ranking or tool."""
+    """reply, summary, image, comparison, judging, selection, extraction, planning, merging, ranking or tool."""
     model: _builtins.str
     at: _builtins.float
     """Of a single call."""
