@@ -85,11 +85,9 @@ class TurnIndex:
         """The newest first. With no `agent_ids`, those of every agent. A session's include those
         of the sessions that it began."""
         state = "AND a.decision IS NULL" if only_open else ""
-        state += f" AND t.agent_id IN ({', '.join('?' * len(agent_ids))})" if agent_ids else ""
-        outermost = "(SELECT id FROM sessions WHERE number = s.root)"
-        clauses = (
-            f"? IN ('', s.id, {outermost}) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
-        )
+        listed = ", ".join("?" * len(agent_ids))
+        state += listed and f" AND (t.agent_id IN ({listed}) OR r.agent_id IN ({listed}))"
+        clauses = f"? IN ('', s.id, r.id) {state} ORDER BY a.at DESC, a.id DESC LIMIT ? OFFSET ?"
         return await self._approvals(
             owner, clauses, session_id, *agent_ids, *agent_ids, limit, offset
         )
