@@ -8,13 +8,13 @@ from urllib.parse import quote
 
 from treadle._proto.loom.v1 import weave_pb2 as pb
 from treadle.api.access.agents import agent_for
-from treadle.api.rpcs.approvals import turn_id
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, fitted
 from treadle.api.rpcs.checks import checks_metadata, guardrails_checked
 from treadle.api.rpcs.progress import Narrator, context_state, corrections, turn_cost
 from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
+from treadle.core.records import turn_id
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
@@ -43,8 +43,8 @@ class WeaveRpcs:
             corrections=(made := corrections(progress)),
             metadata=pb.ExecutionMetadata(
                 pattern_name=next(iter(progress.patterns), ""),
-                llm_calls=progress.model_calls + progress.side_calls,
-                tool_executions=progress.tools.executions,
+                llm_calls=progress.all_model_calls,
+                tool_executions=progress.all_tool_calls,
                 correction_attempts=len(made),
                 total_duration_ms=int((progress.updated_at - progress.began_at) * 1000),
                 guardrails_checked=guardrails_checked(progress),
