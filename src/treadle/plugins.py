@@ -1,4 +1,4 @@
-"""What a package needs to add a model provider."""
+"""What a package needs to add a model provider, or a protocol for councils."""
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import (
@@ -13,6 +13,7 @@ from treadle.core.model import (
     Waiting,
 )
 from treadle.providers.installed import ProviderOptions
+from treadle.teams.council.protocols import RoundPlan
 
 __all__ = [
     "Delta",
@@ -24,6 +25,7 @@ __all__ = [
     "Provider",
     "ProviderError",
     "ProviderOptions",
+    "RoundPlan",
     "ToolCall",
     "Usage",
     "Waiting",

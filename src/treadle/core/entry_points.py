@@ -7,6 +7,7 @@ from typing import Any
 from treadle.core.text import shorten
 
 PROVIDERS, TOOLS = "treadle.providers", "treadle.tools"
+PROTOCOLS = "treadle.council_protocols"
 
 
 class PluginError(Exception):

@@ -1,10 +1,9 @@
 """A workflow as a flowchart."""
 
 import re
-from dataclasses import replace
 from itertools import pairwise
 
-from treadle.spec import flows
+from treadle.spec import council, flows
 from treadle.spec.workflow import Flow, Workflow
 
 _UNSAFE = re.compile(r"[^\w .,:/?-]")
@@ -52,7 +51,15 @@ class _Chart:
                 return self._exchange(keys.driver_agent_id, keys.navigator_agent_id, "review")
             case flows.TeachingSpec():
                 return self._exchange(keys.teacher_agent_id, keys.student_agent_id, "answer")
-        return self._council(flow)
+            case council.DebateSpec():
+                members = list(map(self.node, keys.agent_ids))
+                end = self._rounds(members, "debate", keys.rounds)
+                return members, self._then(end, "moderator", keys.moderator_agent_id)
+            case council.SwarmSpec():
+                members, end = self._meeting(list(keys.agent_ids), keys.strategy)
+                return members, self._then(end, "judge of ties", keys.judge_agent_id)
+        assert isinstance(keys, council.CouncilSpec)
+        return self._council(keys)
 
     def _pipeline(
         self, keys: flows.PipelineSpec, loop: flows.IterativeSpec | None
@@ -97,20 +104,29 @@ class _Chart:
         self.link(other, one, reply, "-.->")
         return one, other
 
-    def _council(self, flow: Flow) -> tuple[list[str], list[str]]:
-        """Whoever is named by a key of the top level presides."""
-        presiding = {
-            key: str(name) for key, name in flow.tree.items() if key.endswith("_agent_id") and name
+    def _council(self, keys: council.CouncilSpec) -> tuple[list[str], list[str]]:
+        seats = {
+            each.called: self.node(each.called, "{{{}}}" if each.person else "[{}]")
+            for each in keys.members
         }
-        seated = Workflow(replace(flow, tree=flow.tree.without(*presiding)), {}).members
-        members, end = self._meeting(
-            list(seated) or ["people"], "count" if flow.type == "swarm" else "round"
-        )
-        if flow.type != "swarm":
-            self.link(end, members, "again", "-.->")
-        for key, name in presiding.items():
-            self.link(end, end := [self.node(f"{key.removesuffix('_agent_id')}: {name}")])
-        return members, end
+        for member in keys.members:
+            if seen := [seats[name] for name in member.sees if name in seats]:
+                self.link(seen, [seats[member.called]], "seen by", "-.->")
+        members = list(seats.values())
+        end = self._rounds(members, keys.protocol, keys.rounds, keys.convergence.judge_agent_id)
+        return members, self._then(end, "facilitator", keys.facilitator_agent_id)
+
+    def _rounds(self, members: list[str], label: str, rounds: int, judge: str = "") -> list[str]:
+        self.link(members, end := [self.node(label, "[[{}]]")])
+        end = self._then(end, "judge", judge)
+        if rounds > 1:
+            self.link(end, members, f"up to {rounds} rounds", "-.->")
+        return end
+
+    def _then(self, end: list[str], office: str, agent: str) -> list[str]:
+        if agent:
+            self.link(end, end := [self.node(f"{office}: {agent}")])
+        return end
 
 
 def _quoted(text: str) -> str:

@@ -22,15 +22,22 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/councils.proto\x12\ntreadle.v12\x10\n\x0e\x43ouncilServiceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/councils.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"y\n\x10InterjectRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n\x07speaker\x18\x03 \x01(\tR\x07speaker\x12\'\n\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\"+\n\x11InterjectResponse\x12\x16\n\x06number\x18\x01 \x01(\x05R\x06number2\x83\x01\n\x0e\x43ouncilService\x12q\n\tInterject\x12\x1c.treadle.v1.InterjectRequest\x1a\x1d.treadle.v1.InterjectResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fPOST /treadle/v1/runs:interjectb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.councils_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COUNCILSERVICE']._serialized_start=41
-  _globals['_COUNCILSERVICE']._serialized_end=57
+  _globals['_COUNCILSERVICE'].methods_by_name['Interject']._loaded_options = None
+  _globals['_COUNCILSERVICE'].methods_by_name['Interject']._serialized_options = b'\232\251\035#\010\001\022\037POST /treadle/v1/runs:interject'
+  _globals['_INTERJECTREQUEST']._serialized_start=67
+  _globals['_INTERJECTREQUEST']._serialized_end=188
+  _globals['_INTERJECTRESPONSE']._serialized_start=190
+  _globals['_INTERJECTRESPONSE']._serialized_end=233
+  _globals['_COUNCILSERVICE']._serialized_start=236
+  _globals['_COUNCILSERVICE']._serialized_end=367
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.treadle.v1 import councils_pb2 as treadle_dot_v1_dot_councils__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class CouncilServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """Taking part in a council or a debate while it runs.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,33 @@ class CouncilServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Interject = channel.unary_unary(
+                '/treadle.v1.CouncilService/Interject',
+                request_serializer=treadle_dot_v1_dot_councils__pb2.InterjectRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_councils__pb2.InterjectResponse.FromString,
+                _registered_method=True)
 
 
 class CouncilServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """Taking part in a council or a debate while it runs.
+    """
+
+    def Interject(self, request, context):
+        """Says something from the audience, which whoever speaks next is shown. Returns once it is on
+        disk. It is refused if nobody is left to show it to.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_CouncilServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Interject': grpc.unary_unary_rpc_method_handler(
+                    servicer.Interject,
+                    request_deserializer=treadle_dot_v1_dot_councils__pb2.InterjectRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_councils__pb2.InterjectResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'treadle.v1.CouncilService', rpc_method_handlers)
@@ -50,4 +71,32 @@ def add_CouncilServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class CouncilService:
-    """Missing associated documentation comment in .proto file."""
+    """Taking part in a council or a debate while it runs.
+    """
+
+    @staticmethod
+    def Interject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.CouncilService/Interject',
+            treadle_dot_v1_dot_councils__pb2.InterjectRequest.SerializeToString,
+            treadle_dot_v1_dot_councils__pb2.InterjectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

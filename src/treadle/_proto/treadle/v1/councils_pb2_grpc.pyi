@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.treadle.v1 import councils_pb2 as _councils_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,38 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class CouncilServiceStub:
+    """Taking part in a council or a debate while it runs."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CouncilServiceAsyncStub: ...
+    Interject: _grpc.UnaryUnaryMultiCallable[_councils_pb2.InterjectRequest, _councils_pb2.InterjectResponse]
+    """Says something from the audience, which whoever speaks next is shown. Returns once it is on
+    disk. It is refused if nobody is left to show it to.
+    """
 
 @_typing.type_check_only
 class CouncilServiceAsyncStub(CouncilServiceStub):
+    """Taking part in a council or a debate while it runs."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    Interject: _aio.UnaryUnaryMultiCallable[_councils_pb2.InterjectRequest, _councils_pb2.InterjectResponse]  # type: ignore[assignment]
+    """Says something from the audience, which whoever speaks next is shown. Returns once it is on
+    disk. It is refused if nobody is left to show it to.
+    """
 
 class CouncilServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """Taking part in a council or a debate while it runs."""
+
+    @_abc_1.abstractmethod
+    def Interject(
+        self,
+        request: _councils_pb2.InterjectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_councils_pb2.InterjectResponse, _abc.Awaitable[_councils_pb2.InterjectResponse]]:
+        """Says something from the audience, which whoever speaks next is shown. Returns once it is on
+        disk. It is refused if nobody is left to show it to.
+        """
 
 def add_CouncilServiceServicer_to_server(servicer: CouncilServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
