@@ -58,6 +58,14 @@ def _blocks(entry: dict[str, Any]) -> list[str]:
             return [f"### Result of `{entry['name']}`: {entry['outcome']}", fenced(entry["text"])]
         case "notice":
             return [f"## Server, {when}", entry["text"]]
+        case "stepped":
+            error = entry.get("error")
+            outcome = "capped" if entry.get("is_capped") else "completed"
+            title = f"### Step `{entry['step']}` by `{entry['agent']}`"
+            text = error.get("error") if error else entry.get("text")
+            return [f"{title}: {error['outcome'] if error else outcome}", text and fenced(text)]
+        case "concluded":
+            return [f"## Assistant, {when}", entry["text"]]
         case "briefed" | "checked":
             return [remark_on(entry)]
         case "reset":

@@ -20,6 +20,7 @@ from treadle.telemetry import names
 _BAR, _BRIEF = 24, 100  # characters
 _STATUSES = ("running", *get_args(Outcome), "expired")
 _TEXTS = {
+    names.STEP_TURN: "turn",
     names.ARGUMENTS: "in",
     names.QUESTION: "asked",
     names.RESULT: "out",
@@ -40,7 +41,8 @@ async def trace(
 ) -> None:
     """Show a turn's calls as a waterfall, with inputs, outputs and reasoning.
 
-    ID is a trace's, a turn's (SESSION/N) or a session's. Default: your latest turn.
+    ID is a trace's, a turn's (SESSION/N) or a session's. Default: your latest turn. A step
+    names the turn that did it, which has a waterfall of its own.
     """
     found = await client.loom.GetTrace(pb.GetTraceRequest(trace_id=name))
     wanted = [span for span in found.spans if _matches(span, tool, status)]
@@ -111,6 +113,8 @@ def _facts(span: pb.Span) -> str:
         facts[0] += f" ({has[names.ERROR_TYPE]})"
     if has.get(names.PURPOSE, "reply") != "reply":
         facts.append(has[names.PURPOSE])
+    if names.STEP_AGENT in has:
+        facts.append(f"by {shorten(has[names.STEP_AGENT], 60)}")
     if names.UNDOES in has:
         facts.append("compensation")
     if names.DECIDED_BY in has:

@@ -20,6 +20,7 @@ class Parent(Struct, frozen=True):
     root: int  # the number of the outermost session, with which this one is deleted
     root_turn: int
     depth: int  # 1 for a turn that a caller's turn began
+    tool_lists: tuple[tuple[str, ...], ...] = ()  # the `only_tools` of the turns above it
 
 
 class RunTerms(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +50,14 @@ class Question(Struct, frozen=True, omit_defaults=True):
     revision: str = ""  # in place of the live one
     only_tools: tuple[str, ...] | None = None  # of the agent's, by name or glob
     lent_tools: tuple[str, ...] = ()  # besides the agent's
+    role: str = ""  # of the agent's `ephemeral_agents`, whose template takes the turn
+    max_cost: float | None = None  # in dollars, as a budget for the turn
+
+    @property
+    def tool_lists(self) -> tuple[tuple[str, ...], ...]:
+        """A tool has to be in each, so that handing work on gains no tool."""
+        above = self.parent.tool_lists if self.parent else ()
+        return above if self.only_tools in (None, *above) else (*above, self.only_tools or ())
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
@@ -301,6 +310,7 @@ class Stepping(_Body, frozen=True, tag="stepping"):
     step: str
     agent: str
     session: str
+    call_id: str = ""  # if a tool does it
 
 
 class Stepped(_Body, frozen=True, tag="stepped"):
@@ -322,6 +332,19 @@ class Stepped(_Body, frozen=True, tag="stepped"):
     model_calls: int = 0
     tool_calls: int = 0
     duration_ms: int = 0
+
+
+class Spawned(_Body, frozen=True, tag="spawned"):
+    """From here on, the session's turns can go on talking to this agent."""
+
+    id: str
+    name: str  # of a delegate or a role
+    by: str  # the idempotency key of the call
+
+
+class Despawned(_Body, frozen=True, tag="despawned"):
+    id: str
+    reason: str = ""
 
 
 class Noted(_Body, frozen=True, tag="noted"):
@@ -392,6 +415,8 @@ Body: TypeAlias = (
     | RunBegun
     | Stepping
     | Stepped
+    | Spawned
+    | Despawned
     | Noted
     | Concluded
     | SideCall

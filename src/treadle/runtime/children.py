@@ -5,6 +5,7 @@ import asyncio
 from treadle.core.entries import Ended, Stepped
 from treadle.core.errors import Code
 from treadle.core.records import digest_of, turn_id
+from treadle.core.trace_ids import span_id_of
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 
@@ -23,6 +24,11 @@ async def end_child(session: Session, turn: Turn, step: str) -> None:
         await child.wait()
         if begun := turn.progress.steps.open.get(step):
             await session.append_beside(turn, end_of(step, begun.agent, child))
+
+
+def step_span_id(trace_id: str, step: str) -> str:
+    """`trace_id` is that of the turn that hands the step out."""
+    return span_id_of(f"{trace_id}/{step}", 0)
 
 
 def hash_of(agent: str, prompt: str) -> str:

@@ -15,6 +15,7 @@ from treadle.context.summary import INSTRUCTIONS
 from treadle.core.entries import ModelRole, Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
+from treadle.core.model import ToolSchema
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.tool import Tool, ToolSource
 from treadle.knowledge.faculty import Blueprint, Faculty
@@ -26,8 +27,10 @@ from treadle.runtime.breakers import Breakers
 from treadle.runtime.budgets import warn_of_unknown_prices
 from treadle.runtime.cast import ROLES, Cast, Switches
 from treadle.runtime.kit import assemble
+from treadle.runtime.roles import cast_as, check_grants, limited_to, share_of
 from treadle.runtime.skill_tools import stock_for
 from treadle.runtime.tool_references import check_references
+from treadle.spec.budget import AllowanceSpec, BudgetSpec
 from treadle.spec.problems import Report, SpecError, did_you_mean
 from treadle.spec.project import Definition, Sources
 from treadle.spec.tools import ServerToolsSpec
@@ -43,7 +46,8 @@ class _Supply(NamedTuple):
 
     server: ServerToolsSpec
     tools: Sequence[Tool]
-    only: tuple[str, ...] | None = None  # this and the next are one turn's
+    described: Sequence[ToolSchema]  # a faculty's tool may tell of other agents
+    lists: tuple[tuple[str, ...], ...] = ()  # this and the next are one turn's
     lent: tuple[str, ...] = ()
 
 
@@ -64,6 +68,7 @@ class Deployment:
     host: Host
     faculties: tuple[Faculty, ...]
     lendable: Mapping[str, Tool]
+    templates: dict[str, "Deployment"] = field(default_factory=dict)  # by the role that they play
     breakers: Breakers = field(default_factory=Breakers)
     latest: Agent = field(init=False)
     _supply: _Supply = field(init=False)
@@ -84,9 +89,13 @@ class Deployment:
     async def for_turn(self, switches: Switches, question: Question) -> Agent:
         for source in self.stock.sources:
             await source.ready()
-        if question.only_tools is not None or question.lent_tools:
-            return await self.switched(switches, question)
-        return await self.current(switches)
+        if question.role:
+            agent = await self.templates[question.role].switched(switches, question)
+        elif question.tool_lists or question.lent_tools:
+            agent = await self.switched(switches, question)
+        else:
+            agent = await self.current(switches)
+        return agent if question.max_cost is None else limited_to(agent, question.max_cost)
 
     async def current(self, switches: Switches | None = None) -> Agent:
         """What the operator has since taken away, or made too small, ends a switch."""
@@ -112,8 +121,8 @@ class Deployment:
 
         supply = self._supply_now()
         if question:
-            supply = supply._replace(only=question.only_tools, lent=question.lent_tools)
-        key = frozenset(switches.items()), supply.only, supply.lent
+            supply = supply._replace(lists=question.tool_lists, lent=question.lent_tools)
+        key = frozenset(switches.items()), supply.lists, supply.lent
         kept = self._switched.get(key)
         if kept is None or kept[0] != supply:
             kept = supply, await _built(build)
@@ -123,14 +132,17 @@ class Deployment:
             self._switched.popitem(last=False)
         return kept[1]
 
-    def prepare(self, report: Report) -> None:
+    def prepare(self, report: Report, *lists: tuple[str, ...]) -> None:
         """Blocks. With its own tools alone, as nothing may be connected yet."""
-        self._supply = _Supply(self.host.settings().spec.tools, [])
+        self._supply = _Supply(self.host.settings().spec.tools, [], self._described(), lists)
         self.latest = self._assemble(self.roles, self._supply, report)
 
     def _supply_now(self) -> _Supply:
         tools = [tool for source in self.stock.sources for tool in source.tools()]
-        return _Supply(self.host.settings().spec.tools, tools)
+        return _Supply(self.host.settings().spec.tools, tools, self._described())
+
+    def _described(self) -> list[ToolSchema]:
+        return [tool.schema for faculty in self.faculties for tool in faculty.tools]
 
     def _assemble(self, roles: Roles, supply: _Supply, report: Report) -> Agent:
         compressors = tuple(_compressor(each) for each in roles["compressor"] if not each.is_human)
@@ -151,7 +163,7 @@ class Deployment:
                 supply.tools,
                 self.host.threads,
                 window,
-                supply.only,
+                supply.lists,
             )
             weight = Frame(rom, kit.shown, model.settings, window, stamps=stamps).weight
             fixed = at_least(weight, window) + kit.extra_tokens
@@ -185,9 +197,7 @@ class AgentBuilder:
     def build(self, definition: Definition, sources: Sources, report: Report) -> Deployment:
         spec, host = definition.spec, self.tools.host
         cast = Cast(spec, self.providers)
-        roles = cast.check(definition, report)
-        if plain := [role for role in ROLES if role not in roles]:
-            roles |= dict.fromkeys(plain, cast.chain(plain[0], {}))
+        roles = _roles(cast, definition, report)
         faculties = self.knowledge.faculties(
             Blueprint(definition, sources, report, roles["agent"][0].window, cast.choose)
         )
@@ -197,16 +207,36 @@ class AgentBuilder:
                 place = definition.place("memory", "keep_whole", index)
                 hint = did_you_mean(name, stock.fixed)
                 report.warn(place, f'the agent has no tool "{name}".{hint}')
-        roms = {
-            small: _rom(definition, small, faculties, sources, report) for small in (False, True)
-        }
+        roms = _roms(definition, faculties, sources, report)
         deployment = Deployment(
             definition, cast, roles, roms, stock, host, faculties, self.knowledge.lendable
         )
         deployment.prepare(report)
         check_references(definition, stock, deployment.latest.kit, report)
         warn_of_unknown_prices(definition, host.settings().spec.budget, deployment.models, report)
+        for index, policy in enumerate(spec.ephemeral_agents):
+            deployment.templates[policy.role] = self._template(deployment, index, sources, report)
         return deployment
+
+    def _template(
+        self, parent: Deployment, index: int, sources: Sources, report: Report
+    ) -> Deployment:
+        """It has some of its parent's very tools, under the same rules, and so no others."""
+        policy = parent.definition.spec.ephemeral_agents[index]
+        definition, granted = cast_as(parent.definition, index), policy.template.tools.names
+        cast = Cast(definition.spec, self.providers)
+        stock, faculties = share_of(parent.stock, parent.faculties, granted)
+        roles = _roles(cast, definition, report)
+        roms = _roms(definition, faculties, sources, report)
+        built = Deployment(
+            definition, cast, roles, roms, stock, parent.host, faculties, parent.lendable
+        )
+        built.prepare(report, granted)
+        if not stock.sources:  # whose tools are not known yet
+            check_grants(definition, granted, parent.latest.kit, report)
+        limit = BudgetSpec(turn=AllowanceSpec(dollars=policy.cost_limit_usd))
+        warn_of_unknown_prices(definition, limit, built.models, report)
+        return built
 
     def forget(self) -> None:
         self.tools.forget()
@@ -217,6 +247,19 @@ async def _built(build: Callable[[], Agent]) -> Agent:
         return await in_daemon_thread(build)
     except SpecError as error:
         raise TreadleError(Code.FAILED_PRECONDITION, str(error)) from None
+
+
+def _roles(cast: Cast, definition: Definition, report: Report) -> Roles:
+    roles = cast.check(definition, report)
+    if plain := [role for role in ROLES if role not in roles]:
+        roles |= dict.fromkeys(plain, cast.chain(plain[0], {}))
+    return roles
+
+
+def _roms(
+    definition: Definition, faculties: Sequence[Faculty], sources: Sources, report: Report
+) -> dict[bool, _Rom]:
+    return {small: _rom(definition, small, faculties, sources, report) for small in (False, True)}
 
 
 def _rom(

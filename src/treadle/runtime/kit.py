@@ -17,6 +17,9 @@ from treadle.tools.threads import ToolThreads
 from treadle.tools.toolbox import KNOWLEDGE_TOOLS, RUNTIME_TOOLS, Stock
 
 _MOST_FOUND_TOKENS = 12_000
+_ONLY_ANSWERS = "final_answer"  # no list of tools takes it away
+# Of a tool that waits for an agent, which may wait for a person. No contract shortens it.
+NO_TIMEOUT = 10 * 365 * 86_400.0
 
 
 @dataclass(frozen=True)
@@ -92,12 +95,17 @@ def assemble(
     live: Iterable[Tool],
     threads: ToolThreads,
     window: int,
-    only: Sequence[str] | None = None,
+    lists: Sequence[Sequence[str]] = (),
 ) -> Kit:
     """Blocks. An agent's own tool wins over a server's of the same name.
 
     The runtime's tools take no contract: a timeout for `*` must not cut a person's answer off.
+    The model can call only what each of `lists` names. The rest can still compensate.
     """
+
+    def is_listed(names: Sequence[str]) -> bool:
+        return all(is_named(names, [*each, _ONLY_ANSWERS]) for each in lists)
+
     every = {tool.schema.name: tool for tool in live if tool.schema.name not in RUNTIME_TOOLS}
     every |= stock.fixed
     every = {
@@ -105,9 +113,11 @@ def assemble(
         for name, tool in every.items()
         if not is_named(names_of(tool), keys.hide)
     }
-    tools = {name: tool for name, tool in every.items() if not tool.contract.hidden}
-    if only is not None:  # the others can still compensate
-        tools = {name: tool for name, tool in tools.items() if is_named(names_of(tool), only)}
+    tools = {
+        name: tool
+        for name, tool in every.items()
+        if not tool.contract.hidden and is_listed(names_of(tool))
+    }
     hidden = {name: tool for name, tool in every.items() if name not in tools}
     tools |= stock.lent
 
@@ -115,9 +125,7 @@ def assemble(
         is_implied &= not (keys.none or server.none)
         return (is_implied or name in keys.builtin) and not is_named([name], keys.hide)
 
-    if has("contact_human", is_implied=False) and (
-        only is None or is_named(["contact_human"], only)
-    ):
+    if has("contact_human", is_implied=False) and is_listed(["contact_human"]):
         tools["contact_human"] = FunctionTool(contact_human, threads)
     unlocked = {name: tool for name, tool in tools.items() if name not in stock.locked}
     deferred: dict[str, ToolSchema] = {}
@@ -139,6 +147,8 @@ def _on_terms(tool: Tool, keys: ToolsSpec) -> Tool:
             contract = replace(contract, **terms.model_dump(exclude_unset=True))
     if contract is tool.contract:
         return tool
+    if tool.contract.timeout == NO_TIMEOUT:
+        contract = replace(contract, timeout=NO_TIMEOUT)
     return _OnTerms(tool.schema, contract, tool.aliases, tool.prepare)
 
 

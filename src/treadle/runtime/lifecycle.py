@@ -74,6 +74,8 @@ class Lifecycle:
         ending = turn.stopped_by or await self._attempt(self._take_turn)
         if ending and not turn.progress.ended:
             await self._end_early(ending)
+        if turn.children and turn.progress.ended:  # such as of a call that a new rule refused
+            await end_children(self.session, turn)
         if turn.agent:
             await self._take_stock(turn.agent)
 
@@ -100,7 +102,10 @@ class Lifecycle:
 
     async def _take_turn(self, timers: ExitStack) -> Ended:
         session, turn = self.session, self.turn
-        if seconds := turn.question.timeout_seconds:
+        seconds = turn.question.timeout_seconds
+        # A caller's limit is a deadline. A step's, like an agent's, leaves out waits for people.
+        deadline = None if turn.question.parent and turn.question.parent.turn else seconds
+        if seconds and deadline:
             expire = partial(turn.stop, _late(seconds, "the request's"))
             timers.callback(asyncio.get_running_loop().call_later(seconds, expire).cancel)
         if turn.question.run and turn.question.run.inline:
@@ -123,8 +128,9 @@ class Lifecycle:
         else:
             agent = await self._start()
         limit = allowed(agent.spec.config, "timeout_seconds", seconds)
-        if limit != seconds:
-            turn.clock.start(limit, partial(turn.stop, _late(limit, "the agent's")))
+        if limit != deadline:
+            whose = "the step's" if limit == seconds else "the agent's"
+            turn.clock.start(limit, partial(turn.stop, _late(limit, whose)))
             timers.callback(turn.clock.stop)
         if conductor := conductor_among(agent.faculties):
             conclusion, ending = await conductor.conduct(session, turn), Ended("completed")

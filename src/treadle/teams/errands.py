@@ -7,12 +7,15 @@ from treadle.core.entries import Ended, Parent, Question, Stepped, Stepping
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, TurnRecord, digest_of
 from treadle.core.tasks import uninterrupted
+from treadle.core.trace_ids import parent_in, trace_id_of
 from treadle.knowledge.scene import Scene
-from treadle.runtime.children import end_child, end_of
+from treadle.runtime.children import end_child, end_of, step_span_id
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import INTERRUPTED
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
+
+_RECOVERY_LOOKS, _LOOK_SECONDS = 1_200, 0.05
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,10 @@ class Errand:
     only_tools: tuple[str, ...] | None = None
     lent_tools: tuple[str, ...] = ()
     max_rounds: int | None = None
-    timeout_seconds: int | None = None
+    timeout_seconds: int | None = None  # without its waits for people
+    role: str = ""  # of that agent's `ephemeral_agents`
+    max_cost: float | None = None
+    call_id: str = ""  # of the tool that it is run by
 
 
 async def live_turn(engine: Engine, scene: Scene) -> tuple[Session, Turn]:
@@ -42,7 +48,9 @@ def parent_for(session: Session, turn: Turn, step: str) -> Parent:
     assert session.record is not None
     above, root = turn.question.parent, session.record.root or session.record.number
     root_turn, depth = (above.root_turn, above.depth + 1) if above else (turn.number, 1)
-    return Parent(session.key.id, turn.number, step, root, root_turn, depth)
+    return Parent(
+        session.key.id, turn.number, step, root, root_turn, depth, turn.question.tool_lists
+    )
 
 
 def session_under(session: Session, *names: object) -> str:
@@ -50,6 +58,12 @@ def session_under(session: Session, *names: object) -> str:
     assert session.record is not None
     identity = session.record.number, session.record.created_at, *names
     return f"step_{digest_of(repr(identity).encode())[:20]}"
+
+
+def seat_of(session: Session, turn: Turn, errand: Errand) -> str:
+    """The id of the session in which it is done."""
+    of_turn = 0 if errand.is_seat_kept else turn.number
+    return session_under(session, of_turn, errand.seat or errand.step, errand.agent)
 
 
 async def run_errand(engine: Engine, session: Session, turn: Turn, errand: Errand) -> Stepped:
@@ -60,14 +74,13 @@ async def run_errand(engine: Engine, session: Session, turn: Turn, errand: Erran
     steps, step = turn.progress.steps, errand.step
     if step in steps.ended:
         return steps.ended[step]
-    if step not in steps.open:
+    if not (was_begun := step in steps.open):
         _require_room(engine, turn)
-        of_turn = 0 if errand.is_seat_kept else turn.number
-        seat = session_under(session, of_turn, errand.seat or step, errand.agent)
-        name = engine.registry.name_of(errand.agent)
-        await session.append_beside(turn, Stepping(step, name, seat))
+        name = "/".join(filter(None, (engine.registry.name_of(errand.agent), errand.role)))
+        seat = seat_of(session, turn, errand)
+        await session.append_beside(turn, Stepping(step, name, seat, errand.call_id))
     try:
-        ended = await _outcome(engine, session, turn, errand)
+        ended = await _outcome(engine, session, turn, errand, was_begun)
     except asyncio.CancelledError:
         if not (turn.stopped_by is INTERRUPTED and turn.progress.outlives_process):
             await uninterrupted(end_child(session, turn, step))
@@ -86,7 +99,9 @@ def _require_room(engine: Engine, turn: Turn) -> None:
         raise TreadleError(Code.RESOURCE_EXHAUSTED, message, "too_many_steps")
 
 
-async def _outcome(engine: Engine, session: Session, turn: Turn, errand: Errand) -> Stepped:
+async def _outcome(
+    engine: Engine, session: Session, turn: Turn, errand: Errand, was_begun: bool
+) -> Stepped:
     step, runtime = errand.step, engine.runtime
     begun = turn.progress.steps.open[step]
     question = Question(
@@ -95,13 +110,17 @@ async def _outcome(engine: Engine, session: Session, turn: Turn, errand: Errand)
         timeout_seconds=errand.timeout_seconds,
         # It is the server's for as long as the turn that waits for it is.
         key=session_under(session, turn.number, step) if turn.question.key else "",
+        traceparent=_traceparent(session, turn, step),
         parent=parent_for(session, turn, step),
         revision=errand.revision,
         only_tools=errand.only_tools,
         lent_tools=errand.lent_tools,
+        role=errand.role,
+        max_cost=errand.max_cost,
     )
     try:
-        child = turn.children.get(step) or await runtime.submit(
+        child = await _begun(engine, turn, step, question.key) if was_begun else None
+        child = child or await runtime.submit(
             session.key.owner, begun.session, errand.agent, question, watched=False
         )
         await child.wait()
@@ -117,6 +136,26 @@ async def _outcome(engine: Engine, session: Session, turn: Turn, errand: Errand)
             step, begun.agent, error=Ended("failed", error.code, error.message, error.cause)
         )
     return end_of(step, begun.agent, child)
+
+
+async def _begun(engine: Engine, turn: Turn, step: str, key: str) -> Turn | None:
+    """Its turn, if it has one. A start takes sessions up one by one, and that one's comes later."""
+    child = None
+    for _ in range(_RECOVERY_LOOKS):
+        if step in turn.children or not key:
+            return turn.children.get(step)
+        child = await engine.runtime.with_key(turn.session.owner, key)
+        if child is None or child.progress.ended or not child.is_done:
+            break
+        await asyncio.sleep(_LOOK_SECONDS)
+    return child
+
+
+def _traceparent(session: Session, turn: Turn, step: str) -> str:
+    assert session.record is not None
+    own, above = trace_id_of(session.record, turn.number), parent_in(turn.question.traceparent)
+    trace_id, flags = (above.trace_id, above.flags) if above else (own, "01")
+    return f"00-{trace_id}-{step_span_id(own, step)}-{flags}"
 
 
 def _is_passing(error: TreadleError) -> bool:

@@ -134,7 +134,10 @@ class _Watcher:
 
     def _send(self, tree: Tree, agent: AgentSpec | None) -> None:
         spans = tree.spans(self._registry.name_of(tree.agent_id))
-        self._publish(spans, tree.trace_id, tree.traceparent, agent or self._live(tree.agent_id))
+        traceparent = tree.traceparent
+        if tree.is_joined and self._otlp and self._otlp.traces:
+            traceparent = self._otlp.traces.as_sampled(traceparent)
+        self._publish(spans, tree.trace_id, traceparent, agent or self._live(tree.agent_id))
 
     def _send_alone(self, session: SessionRecord, entry: Entry, call: ModelCall) -> None:
         """A call outside any turn, such as a summary, is a trace of its own."""

@@ -94,6 +94,14 @@ class _Traces:
         self.provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=batch))
         self._tracer = self.provider.get_tracer("treadle", __version__)
 
+    def as_sampled(self, traceparent: str) -> str:
+        """With what the sampler decides for the turn that began the trace, which ends last."""
+        parent = parent_in(traceparent)
+        assert parent is not None
+        trace_id, sampler = int(parent.trace_id, 16), self.provider.sampler
+        decision = sampler.should_sample(Context(), trace_id, names.INVOKE_AGENT).decision
+        return parent._replace(flags="01" if decision.is_sampled() else "00").header
+
     def send(
         self, spans: Sequence[Span], trace_id: str, traceparent: str, tags: Mapping[str, str]
     ) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from treadle.core.entries import FailedCall, ModelCall, Reply
+from treadle.core.entries import FailedCall, ModelCall, Reply, Stepped
 from treadle.core.model import Usage
 from treadle.telemetry import names
 
@@ -22,7 +22,7 @@ class Event(NamedTuple):
 
 @dataclass(slots=True)
 class Span:
-    kind: Literal["turn", "model", "tool", "wait"]
+    kind: Literal["turn", "model", "tool", "wait", "step"]
     id: str
     parent_id: str
     name: str
@@ -82,6 +82,18 @@ def model_span(span_id: str, parent_id: str, call: ModelCall, end: float) -> Spa
             attributes[names.FIRST_TEXT_MS] = call.first_text_ms
     span.close(end, "ok")
     return span
+
+
+def close_step(span: Span, done: Stepped, at: float) -> None:
+    """What it spent is shown here, and is measured in the spans of its own turn."""
+    span.attributes |= usage_attributes(done.usage)
+    unpriced = len(done.unpriced)
+    span.attributes |= {names.UNPRICED: unpriced} if unpriced else {names.COST: done.cost}
+    span.attributes |= {names.STEP_TURN: done.turn_id} if done.turn_id else {}
+    if error := done.error:
+        span.close(at, error.outcome, error.cause or str(error.code or error.outcome))
+    else:
+        span.close(at, "capped" if done.is_capped else "completed")
 
 
 def usage_attributes(usage: Usage) -> Attributes:

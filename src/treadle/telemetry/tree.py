@@ -6,10 +6,19 @@ from treadle.core import entries as journal
 from treadle.core.entries import Entry
 from treadle.core.model import ToolCall, Usage
 from treadle.core.records import SessionRecord
-from treadle.core.trace_ids import parent_in, span_id_of, trace_id_of
+from treadle.core.trace_ids import numbers_in, parent_in, span_id_of, trace_id_of
+from treadle.runtime.children import step_span_id
 from treadle.telemetry import names
 from treadle.telemetry.messages import Message, input_message, output_message, text_message
-from treadle.telemetry.spans import Attributes, Event, Span, clipped, model_span, usage_attributes
+from treadle.telemetry.spans import (
+    Attributes,
+    Event,
+    Span,
+    clipped,
+    close_step,
+    model_span,
+    usage_attributes,
+)
 
 _NAME_CHARACTERS = 64  # a model may make a tool's name up
 
@@ -20,6 +29,7 @@ class Tree:
     def __init__(self, session: SessionRecord, first: Entry, characters: int) -> None:
         self.session, self.trace_id = session, trace_id_of(session, first.turn)
         self.agent_id, self.traceparent = "", ""
+        self.is_joined = False  # to a trace that another of our turns began, and no caller
         self.usage, self.model_cost, self.tool_cost, self.unpriced = Usage(), 0.0, 0.0, 0
         self.last_model = "", ""  # the provider and model of the last reply
         self._characters = characters
@@ -79,6 +89,12 @@ class Tree:
                 self._result(entry, body)
             case journal.Compensation():
                 self._compensation(entry, body)
+            case journal.Stepping():
+                self._step(entry, body.step, body.agent, body.call_id)
+            case journal.Stepped():
+                self._stepped(entry, body)
+            case journal.Concluded():
+                self._answer(body.text)
             case journal.Ended():
                 self._end(entry.at, body)
             case _:
@@ -89,6 +105,8 @@ class Tree:
         if parent := parent_in(self.traceparent):
             self.root.parent_id = parent.span_id
             self.root.attributes[names.TRACEPARENT] = self.traceparent
+            if above := body.question.parent:
+                self.is_joined = numbers_in(parent.trace_id) == (above.root, above.root_turn)
         self._keep(self.root, names.INPUT, [text_message("user", body.question.text)])
 
     def _model_call(self, entry: Entry, call: journal.ModelCall) -> None:
@@ -153,6 +171,28 @@ class Tree:
         span.attributes[names.SEQ] = entry.seq
         self._keep(span, names.RESULT, text)
 
+    def _step(self, entry: Entry, step: str, agent: str, call_id: str = "") -> Span:
+        parent, span_id = (
+            self._open.get(("call", call_id), self.root),
+            step_span_id(self.trace_id, step),
+        )
+        title = f"{names.STEP} {step}"
+        span = Span("step", span_id, parent.id, title, entry.at, {names.STEP_AGENT: agent})
+        self._spans.append(span)
+        self._open["step", step] = span
+        return span
+
+    def _stepped(self, entry: Entry, done: journal.Stepped) -> None:
+        """One that a retry took over has no beginning."""
+        span = self._open.get(("step", done.step)) or self._step(entry, done.step, done.agent)
+        del self._open["step", done.step]
+        close_step(span, done, entry.at)
+        self._keep(span, names.ANSWER, done.text)
+        self._keep(span, names.ERROR, done.error and done.error.error)
+        self.usage += done.usage
+        self.model_cost += done.cost
+        self.unpriced += len(done.unpriced)
+
     def _wait(self, entry: Entry, key: str, about: str, parent: Span) -> Span:
         span_id = span_id_of(self.trace_id, -entry.seq)  # the entry may open its tool's span too
         span = Span("wait", span_id, parent.id, f"{names.WAIT} {about}", entry.at, {})
@@ -207,6 +247,12 @@ def _event_of(body: journal.Body) -> tuple[str, Attributes] | None:
             return "briefing", {key: ",".join(each) for key, each in named.items() if each}
         case journal.Checked():
             return "checks", {"ran": ",".join(body.checks.ran), **body.checks.figures()}
+        case journal.RunBegun():
+            return "run", {"workflow": body.workflow, "type": body.type}
+        case journal.Spawned():
+            return "spawn", {"id": body.id}
+        case journal.Despawned():
+            return "despawn", {"id": body.id}
         case journal.Resumed():
             return "resume", {"after_crash": body.after_crash}
         case journal.Suspended():
