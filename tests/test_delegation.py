@@ -36,7 +36,12 @@ FILES = {
     "tools/shop.py": SHOP,
     "skills/filing.yaml": SKILL,
     **agent("lead", delegates=["clerk", "middle", "flow", "ghost"]),
-    **agent("clerk", description="Knows the orders.", tools=TOOLS, llm=PRICED | {"model": "small"}),
+    **agent(
+        "clerk",
+        description="Knows the orders.",
+        tools=TOOLS,
+        llm=PRICED | {"provider": "openai", "model": "small"},
+    ),
     **agent(
         "middle",
         delegates=["clerk", "flow"],
@@ -61,7 +66,10 @@ FILES = {
             role(
                 "judge",
                 trigger={"type": "CONSENSUS_NOT_REACHED", "threshold": 0.67},
-                template={"tools": ["refund"], "llm": PRICED | {"model": "wise"}},
+                template={
+                    "tools": ["refund"],
+                    "llm": PRICED | {"provider": "openai", "model": "wise"},
+                },
                 max_spawns=2,
             ),
             role("expert", template={"tools": ["lookup"]}, cost_limit_usd=3),
@@ -127,7 +135,9 @@ async def test_only_delegates_can_be_reached_and_a_missing_one_shows_until_it_is
     assert 'There is no agent "ghost"' in await outcome(server, "lead", task("ghost"))
     assert 'The delegate "ghost"' in (await server.agents())["lead"].metadata["degraded"]
 
-    await server.save("agents/ghost.yaml", agent_file("ghost", "ghost", description="Haunts."))
+    await server.save(
+        "agents/ghost.yaml", agent_file("ghost", "ghost", rom="none", description="Haunts.")
+    )
 
     assert await outcome(server, "lead", task("ghost")) == "ghost(Do it.)"
     assert "- ghost: Haunts." in description(requests(server, "lead")[-1], "task")
@@ -152,10 +162,10 @@ async def test_a_cap_and_a_failure_are_errors(server):
     server.cast.will("clerk", call("lookup"), "Half done.", Failure(400), Reply(calls=[]), " ")
     capped = await outcome(server, "strict", task("clerk"), session="capped")
 
-    assert capped.startswith("task_unfinished") and capped.endswith("Half done.")
+    assert capped.startswith("Error: task_unfinished") and capped.endswith("Half done.")
     stored = [each for each in await journal(server, "capped") if each["kind"] == "tool_result"]
     assert [each["outcome"] for each in stored] == ["error"]
-    assert (await outcome(server, "lead", task("clerk"))).startswith('task_failed: "clerk"')
+    assert (await outcome(server, "lead", task("clerk"))).startswith("Error: task_failed")
     assert "was empty" in await outcome(server, "lead", task("clerk"))
 
 
@@ -238,7 +248,7 @@ async def test_a_spawned_agent_remembers_until_it_is_despawned(server):
 
     await chair(manage("despawn", sub_agent_id="clerk#1", reason="Done."))
 
-    assert (await chair(task("clerk#1"))).startswith("despawned")
+    assert (await chair(task("clerk#1"))).startswith("Error: despawned")
     for arguments, phrase in [
         ({"agent_id": "lead"}, "cannot reach"),
         ({"agent_id": "clerk", "preset": "x"}, "no presets"),
@@ -314,7 +324,7 @@ async def test_templates_are_checked_at_load_and_come_back_as_they_were_sent(ser
     template = {
         "name": "j",
         "system_prompt": "Judge.",
-        "llm": {"model": "m", "temperature": 0.3},
+        "llm": {"provider": "openai", "model": "m", "temperature": 0.3},
         "tools": {"builtin": ["contact_human"]},
         "behavior": {"max_turns": 2, "allow_code_execution": True},
         "memory": {"max_history": 3},

@@ -6,7 +6,7 @@ from delegation_support import SHOP, TOOLS, agent, costing, manage, outcome, res
 from support import journal, weave
 from workflow_support import Cast
 
-from treadle.testing import call, eventually
+from treadle.testing import Reply, call, eventually
 
 FILES = {
     "tools/shop.py": SHOP,
@@ -80,6 +80,23 @@ async def test_a_parent_waits_for_a_child_that_is_taken_up_after_many_other_sess
 
     await server.client.decide(*await approvals_on(server, turn, 1), "approved")
     assert (await server.client.wait(turn.id)).text == "Paid."
+
+
+async def test_a_crash_repeats_no_finished_task_and_joins_the_one_at_work(server):
+    server.cast.will("lead", Reply(calls=[task("clerk", "A"), task("clerk", "B")]), results)
+    server.cast.will("clerk", "First.", Reply("Lost.", hold=asyncio.Event()), "Second.")
+    turn = await server.client.start("Go.", agent="lead", session="s")
+
+    async def one_is_done():
+        kinds = [each["kind"] for each in await journal(server, "s")]
+        return "tool_result" in kinds and len(server.cast.order) == 3
+
+    await eventually(one_is_done)
+    await server.restart(signal.SIGKILL)
+
+    ended = await server.client.wait(turn.id)
+    assert sorted(ended.text.split()) == ["First.", "Second."] and ended.crashes == 0
+    assert [each["kind"] for each in await journal(server, "s")].count("stepping") == 2
 
 
 async def test_a_crash_closes_an_unkeyed_parents_child_and_the_limits_hold(server):

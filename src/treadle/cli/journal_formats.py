@@ -63,7 +63,10 @@ def _blocks(entry: dict[str, Any]) -> list[str]:
             outcome = "capped" if entry.get("is_capped") else "completed"
             title = f"### Step `{entry['step']}` by `{entry['agent']}`"
             text = error.get("error") if error else entry.get("text")
-            return [f"{title}: {error['outcome'] if error else outcome}", text and fenced(text)]
+            return [
+                f"{title}: {error['outcome'] if error else outcome}",
+                fenced(text) if text else "",
+            ]
         case "concluded":
             return [f"## Assistant, {when}", entry["text"]]
         case "briefed" | "checked":

@@ -19,6 +19,7 @@ from treadle.core.entries import (
 )
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
+from treadle.core.progress import Progress
 from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
@@ -161,8 +162,7 @@ class Lifecycle:
 
     async def _resume(self, timers: ExitStack) -> bool:
         progress, lock = self.turn.progress, self.stage.last_try
-        is_idle = progress.tools.only_waits or bool(progress.steps.open)
-        after_crash = not (progress.is_suspended or is_idle)
+        after_crash = not (progress.is_suspended or _was_idle(progress))
         if after_crash and progress.crashes >= _TRIES:
             log.error("a turn was set aside", agent=self.stage.registry.name_of(progress.agent_id))
             if progress.failing:  # its compensation is what crashes
@@ -256,6 +256,14 @@ async def close_abandoned(session: Session) -> None:
     for progress in list(session.conversation.open_turns.values()):
         if progress.turn not in alive:
             await session.append_these(progress.turn, partial(closing, progress, INTERRUPTED))
+
+
+def _was_idle(progress: Progress) -> bool:
+    """It only waited, for people or for other agents, so it cannot have caused a crash."""
+    ledger = progress.tools
+    waiting = {each.call_id for each in ledger.undecided.values()}
+    waiting |= {each.call_id for each in progress.steps.open.values()}
+    return bool(waiting) and ledger.begun - ledger.answered <= waiting
 
 
 def _late(seconds: int, whose: str) -> Ended:

@@ -21,6 +21,7 @@ from opentelemetry.sdk.resources import (
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from treadle import __version__
 from treadle.core.tally import Instrument, Labels
@@ -100,7 +101,9 @@ class _Traces:
         assert parent is not None
         trace_id, sampler = int(parent.trace_id, 16), self.provider.sampler
         decision = sampler.should_sample(Context(), trace_id, names.INVOKE_AGENT).decision
-        return parent._replace(flags="01" if decision.is_sampled() else "00").header
+        return parent._replace(
+            flags="01" if decision is Decision.RECORD_AND_SAMPLE else "00"
+        ).header
 
     def send(
         self, spans: Sequence[Span], trace_id: str, traceparent: str, tags: Mapping[str, str]

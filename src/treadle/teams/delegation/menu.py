@@ -1,5 +1,6 @@
 """Whom an agent's file lets it reach, and what its model is told of them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from treadle.core.errors import TreadleError
@@ -72,10 +73,11 @@ def name_of(target: Target) -> str:
 
 def check_menu(definition: Definition, report: Report) -> None:
     spec, seen = definition.spec, set()
-    for key, targets in (
-        ("delegates", spec.delegates),
-        ("ephemeral_agents", spec.ephemeral_agents),
-    ):
+    blocks: dict[str, Sequence[Target]] = {
+        "delegates": spec.delegates,
+        "ephemeral_agents": spec.ephemeral_agents,
+    }
+    for key, targets in blocks.items():
         if len(targets) > _MOST:
             report.error(definition.place(key), f'"{key}" may list {_MOST}. Take some out.')
         for index, target in enumerate(targets):
