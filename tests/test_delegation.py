@@ -56,6 +56,10 @@ FILES = {
         ],
         tools={"contracts": {"*": {"timeout": 0.01}}},
     ),
+    **agent(
+        "sloppy",
+        delegates=[{"agent": "clerk", "tools": ["lookpu"]}, {"agent": "flow", "max_turns": 2}],
+    ),
     **agent("deep", delegates=["deep"]),
     **agent("thrifty", delegates=["clerk"], budget={"turn": {"dollars": 3}}),
     **agent(
@@ -142,6 +146,16 @@ async def test_only_delegates_can_be_reached_and_a_missing_one_shows_until_it_is
     assert await outcome(server, "lead", task("ghost")) == "ghost(Do it.)"
     assert "- ghost: Haunts." in description(requests(server, "lead")[-1], "task")
     assert "ghost" not in str((await server.agents())["lead"])
+
+
+async def test_terms_that_cannot_apply_show_in_the_status(server):
+    agents = await server.agents()
+
+    assert agents["sloppy"].metadata["degraded"].splitlines() == [
+        'The delegate "clerk" has no tool "lookpu". Did you mean "lookup"?',
+        '"max_turns" has no effect on the workflow "flow". Set it in its members.',
+    ]
+    assert "degraded" not in agents["strict"].metadata
 
 
 async def test_a_tool_list_holds_against_calls_skills_search_and_handing_on(server):

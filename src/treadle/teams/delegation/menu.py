@@ -1,16 +1,19 @@
 """Whom an agent's file lets it reach, and what its model is told of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from treadle.core.errors import TreadleError
 from treadle.core.text import shorten
 from treadle.core.tool import ToolError
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.agent import AgentSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec, SpawnTriggerSpec
-from treadle.spec.problems import Report
+from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
+from treadle.tools.policy import is_named, names_of
+from treadle.tools.toolbox import RUNTIME_TOOLS
 
 Target = DelegateSpec | EphemeralAgentSpec
 _MOST, _DESCRIPTION_CHARACTERS = 100, 500
@@ -38,9 +41,9 @@ class Menu:
 
     def problems(self, engine: Engine) -> list[str]:
         problems = []
-        for name in self.delegates:
+        for name, delegate in self.delegates.items():
             try:
-                engine.registry.serving(name)
+                problems += _idle_terms(delegate, engine.registry.serving(name)[1].agent)
             except TreadleError as error:
                 problems.append(f'The delegate "{name}" takes no tasks. {error.message}')
         return problems
@@ -92,6 +95,17 @@ def check_menu(definition: Definition, report: Report) -> None:
             report.warn(place, f'"threshold" has no effect: it is for {" and ".join(_MEASURES)}.')
         if trigger.type == "custom" and not trigger.condition:
             report.warn(place, 'a custom trigger has no effect without a "condition".')
+
+
+def _idle_terms(delegate: DelegateSpec, agent: Deployment) -> Iterator[str]:
+    name, definition = delegate.agent, agent.definition
+    if definition.workflow and delegate.max_turns:
+        yield f'"max_turns" has no effect on the workflow "{name}". Set it in its members.'
+    if not (definition.workflow or definition.spec.delegates or agent.stock.sources):
+        known = [*RUNTIME_TOOLS, *(n for t in agent.stock.fixed.values() for n in names_of(t))]
+        for tool in delegate.tools or ():
+            if not is_named(known, [tool]):
+                yield f'The delegate "{name}" has no tool "{tool}".{did_you_mean(tool, known)}'
 
 
 def _description_of(name: str, engine: Engine | None) -> str:
