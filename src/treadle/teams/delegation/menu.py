@@ -40,7 +40,7 @@ class Menu:
         return self._targets[name]
 
     def problems(self, engine: Engine) -> list[str]:
-        problems = []
+        problems: list[str] = []
         for name, delegate in self.delegates.items():
             try:
                 problems += _idle_terms(delegate, engine.registry.serving(name)[1].agent)
