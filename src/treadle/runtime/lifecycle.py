@@ -19,6 +19,7 @@ from treadle.core.entries import (
 )
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
+from treadle.core.progress import Progress
 from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
@@ -74,6 +75,8 @@ class Lifecycle:
         ending = turn.stopped_by or await self._attempt(self._take_turn)
         if ending and not turn.progress.ended:
             await self._end_early(ending)
+        if turn.children and turn.progress.ended:  # such as of a call that a new rule refused
+            await end_children(self.session, turn)
         if turn.agent:
             await self._take_stock(turn.agent)
 
@@ -100,7 +103,10 @@ class Lifecycle:
 
     async def _take_turn(self, timers: ExitStack) -> Ended:
         session, turn = self.session, self.turn
-        if seconds := turn.question.timeout_seconds:
+        seconds = turn.question.timeout_seconds
+        # A caller's limit is a deadline. A step's, like an agent's, leaves out waits for people.
+        deadline = None if turn.question.parent and turn.question.parent.turn else seconds
+        if seconds and deadline:
             expire = partial(turn.stop, _late(seconds, "the request's"))
             timers.callback(asyncio.get_running_loop().call_later(seconds, expire).cancel)
         if turn.question.run and turn.question.run.inline:
@@ -123,8 +129,9 @@ class Lifecycle:
         else:
             agent = await self._start()
         limit = allowed(agent.spec.config, "timeout_seconds", seconds)
-        if limit != seconds:
-            turn.clock.start(limit, partial(turn.stop, _late(limit, "the agent's")))
+        if limit != deadline:
+            whose = "the step's" if limit == seconds else "the agent's"
+            turn.clock.start(limit, partial(turn.stop, _late(limit, whose)))
             timers.callback(turn.clock.stop)
         if conductor := conductor_among(agent.faculties):
             conclusion, ending = await conductor.conduct(session, turn), Ended("completed")
@@ -156,8 +163,7 @@ class Lifecycle:
 
     async def _resume(self, timers: ExitStack) -> bool:
         progress, lock = self.turn.progress, self.stage.last_try
-        is_idle = progress.tools.only_waits or bool(progress.steps.open)
-        after_crash = not (progress.is_suspended or is_idle)
+        after_crash = not (progress.is_suspended or _was_idle(progress))
         if after_crash and progress.crashes >= _TRIES:
             log.error("a turn was set aside", agent=self.stage.registry.name_of(progress.agent_id))
             if progress.failing:  # its compensation is what crashes
@@ -251,6 +257,14 @@ async def close_abandoned(session: Session) -> None:
     for progress in list(session.conversation.open_turns.values()):
         if progress.turn not in alive:
             await session.append_these(progress.turn, partial(closing, progress, INTERRUPTED))
+
+
+def _was_idle(progress: Progress) -> bool:
+    """It only waited, for people or for other agents, so it cannot have caused a crash."""
+    ledger = progress.tools
+    waiting = {each.call_id for each in ledger.undecided.values()}
+    waiting |= {each.call_id for each in progress.steps.open.values()}
+    return bool(waiting) and ledger.begun - ledger.answered <= waiting
 
 
 def _late(seconds: int, whose: str) -> Ended:
