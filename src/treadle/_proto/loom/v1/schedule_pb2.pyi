@@ -28,13 +28,17 @@ class _ScheduledSessionModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_
     DESCRIPTOR: _descriptor.EnumDescriptor
     SCHEDULED_SESSION_MODE_UNSPECIFIED: _ScheduledSessionMode.ValueType  # 0
     SCHEDULED_SESSION_MODE_NEW: _ScheduledSessionMode.ValueType  # 1
+    """Each run starts from nothing. The default."""
     SCHEDULED_SESSION_MODE_RESUME: _ScheduledSessionMode.ValueType  # 2
+    """Each agent remembers the earlier runs."""
 
 class ScheduledSessionMode(_ScheduledSessionMode, metaclass=_ScheduledSessionModeEnumTypeWrapper): ...
 
 SCHEDULED_SESSION_MODE_UNSPECIFIED: ScheduledSessionMode.ValueType  # 0
 SCHEDULED_SESSION_MODE_NEW: ScheduledSessionMode.ValueType  # 1
+"""Each run starts from nothing. The default."""
 SCHEDULED_SESSION_MODE_RESUME: ScheduledSessionMode.ValueType  # 2
+"""Each agent remembers the earlier runs."""
 Global___ScheduledSessionMode: _TypeAlias = ScheduledSessionMode  # noqa: Y015
 
 @_typing.final
@@ -66,12 +70,15 @@ class ScheduleWorkflowRequest(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     workflow_name: _builtins.str
+    """With a pattern, only a label. Without one, the saved workflow to run."""
     @_builtins.property
     def pattern(self) -> _workflow_pattern_pb2.WorkflowPattern: ...
     @_builtins.property
     def schedule(self) -> Global___ScheduleConfig: ...
     @_builtins.property
-    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Has no effect."""
+
     def __init__(
         self,
         *,
@@ -120,13 +127,20 @@ class ScheduleConfig(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     SESSION_MODE_FIELD_NUMBER: _builtins.int
     cron: _builtins.str
+    """Five fields, a descriptor such as "@daily", or "@every 10m"."""
     timezone: _builtins.str
+    """An IANA name. Default: UTC."""
     enabled: _builtins.bool
+    """Without it, nothing runs but triggers. In a reply it is also false while paused."""
     skip_if_running: _builtins.bool
+    """Begin no run while one of this schedule is under way."""
     max_execution_seconds: _builtins.int
+    """For each run. Default: 3600."""
     session_mode: Global___ScheduledSessionMode.ValueType
     @_builtins.property
-    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Fill the workflow's placeholders."""
+
     def __init__(
         self,
         *,
@@ -188,12 +202,16 @@ class ScheduledWorkflow(_message.Message):
     id: _builtins.str
     workflow_name: _builtins.str
     yaml_path: _builtins.str
+    """In the project. Empty for a schedule that was made by RPC."""
     last_execution_at: _builtins.int
+    """When its latest run began. All times are Unix seconds, and 0 for none."""
     next_execution_at: _builtins.int
     current_execution_id: _builtins.str
+    """Its latest run that is under way."""
     created_at: _builtins.int
     updated_at: _builtins.int
     last_workflow_id: _builtins.str
+    """The session of its latest run."""
     @_builtins.property
     def pattern(self) -> _workflow_pattern_pb2.WorkflowPattern: ...
     @_builtins.property
@@ -235,10 +253,14 @@ class ScheduleStats(_message.Message):
     LAST_STATUS_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     total_executions: _builtins.int
+    """The successful and the failed ones."""
     successful_executions: _builtins.int
     failed_executions: _builtins.int
+    """With those that were cancelled or could not start."""
     skipped_executions: _builtins.int
+    """With the missed ones, where a stretch of missed slots counts once."""
     last_status: _builtins.str
+    """Of the latest entry that has ended."""
     last_error: _builtins.str
     def __init__(
         self,
@@ -267,9 +289,13 @@ class UpdateScheduledWorkflowRequest(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     schedule_id: _builtins.str
     @_builtins.property
-    def pattern(self) -> _workflow_pattern_pb2.WorkflowPattern: ...
+    def pattern(self) -> _workflow_pattern_pb2.WorkflowPattern:
+        """If unset, the workflow stays."""
+
     @_builtins.property
-    def schedule(self) -> Global___ScheduleConfig: ...
+    def schedule(self) -> Global___ScheduleConfig:
+        """Replaces all of the settings. If unset, they stay."""
+
     def __init__(
         self,
         *,
@@ -291,6 +317,7 @@ class GetScheduledWorkflowRequest(_message.Message):
 
     SCHEDULE_ID_FIELD_NUMBER: _builtins.int
     schedule_id: _builtins.str
+    """Here and in the other requests, also the name of a workflow that has one schedule."""
     def __init__(
         self,
         *,
@@ -312,7 +339,9 @@ class ListScheduledWorkflowsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     enabled_only: _builtins.bool
+    """Leave out those that are paused or not enabled."""
     page_size: _builtins.int
+    """Default 50, at most 500."""
     page_token: _builtins.str
     def __init__(
         self,
@@ -400,8 +429,11 @@ class TriggerScheduledWorkflowRequest(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     schedule_id: _builtins.str
     skip_if_running: _builtins.bool
+    """Fail if a run is under way, also where the schedule itself allows that."""
     @_builtins.property
-    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For this run, over the schedule's."""
+
     def __init__(
         self,
         *,
@@ -463,6 +495,7 @@ class GetScheduleHistoryRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     schedule_id: _builtins.str
     limit: _builtins.int
+    """Default 50, at most 500."""
     def __init__(
         self,
         *,
@@ -509,12 +542,16 @@ class ScheduleExecution(_message.Message):
     DURATION_MS_FIELD_NUMBER: _builtins.int
     WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
+    """For GetWorkflowExecution. Empty if no run was begun."""
     started_at: _builtins.int
     completed_at: _builtins.int
     status: _builtins.str
+    """"running", "success", "failed" or "skipped"."""
     error: _builtins.str
+    """Why it failed or was skipped."""
     duration_ms: _builtins.int
     workflow_id: _builtins.str
+    """The run's session."""
     def __init__(
         self,
         *,

@@ -22,15 +22,40 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/schedules.proto\x12\ntreadle.v12\x11\n\x0fScheduleServiceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/schedules.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xb5\x05\n\x08Schedule\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08workflow\x18\x02 \x01(\tR\x08workflow\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12\x12\n\x04\x66ile\x18\x04 \x01(\tR\x04\x66ile\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x12\n\x04\x63ron\x18\x06 \x01(\tR\x04\x63ron\x12\x1a\n\x08timezone\x18\x07 \x01(\tR\x08timezone\x12\x17\n\x07wake_on\x18\x08 \x03(\tR\x06wakeOn\x12\x41\n\tvariables\x18\t \x03(\x0b\x32#.treadle.v1.Schedule.VariablesEntryR\tvariables\x12&\n\x0fskip_if_running\x18\n \x01(\x08R\rskipIfRunning\x12\x32\n\x15max_execution_seconds\x18\x0b \x01(\x05R\x13maxExecutionSeconds\x12!\n\x0csession_mode\x18\x0c \x01(\tR\x0bsessionMode\x12\x16\n\x06missed\x18\r \x01(\tR\x06missed\x12\x15\n\x06key_id\x18\x0e \x01(\tR\x05keyId\x12\x1d\n\nnext_times\x18\x0f \x03(\x03R\tnextTimes\x12\x33\n\x07history\x18\x10 \x03(\x0b\x32\x19.treadle.v1.ScheduleEntryR\x07history\x12\x38\n\x06\x63ounts\x18\x11 \x03(\x0b\x32 .treadle.v1.Schedule.CountsEntryR\x06\x63ounts\x1a<\n\x0eVariablesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x39\n\x0b\x43ountsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x03R\x05value:\x02\x38\x01\"\xc1\x01\n\rScheduleEntry\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x15\n\x06\x64ue_at\x18\x02 \x01(\x03R\x05\x64ueAt\x12\x16\n\x06status\x18\x03 \x01(\tR\x06status\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x15\n\x06run_id\x18\x05 \x01(\tR\x05runId\x12\x1d\n\nstarted_at\x18\x06 \x01(\x03R\tstartedAt\x12\x1f\n\x0b\x64uration_ms\x18\x07 \x01(\x03R\ndurationMs\"o\n\x14ListSchedulesRequest\x12\x1b\n\tall_users\x18\x01 \x01(\x08R\x08\x61llUsers\x12\x1b\n\tpage_size\x18\x02 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x03 \x01(\tR\tpageToken\"s\n\x15ListSchedulesResponse\x12\x32\n\tschedules\x18\x01 \x03(\x0b\x32\x14.treadle.v1.ScheduleR\tschedules\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"Y\n\x17\x44\x65scribeScheduleRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n\x05times\x18\x02 \x01(\x05R\x05times\x12\x18\n\x07history\x18\x03 \x01(\x05R\x07history\"L\n\x18\x44\x65scribeScheduleResponse\x12\x30\n\x08schedule\x18\x01 \x01(\x0b\x32\x14.treadle.v1.ScheduleR\x08schedule2\x96\x02\n\x0fScheduleService\x12w\n\rListSchedules\x12 .treadle.v1.ListSchedulesRequest\x1a!.treadle.v1.ListSchedulesResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19GET /treadle/v1/schedules\x12\x89\x01\n\x10\x44\x65scribeSchedule\x12#.treadle.v1.DescribeScheduleRequest\x1a$.treadle.v1.DescribeScheduleResponse\"*\x9a\xa9\x1d&\x08\x01\x12\"GET /treadle/v1/schedules:describeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.schedules_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCHEDULESERVICE']._serialized_start=42
-  _globals['_SCHEDULESERVICE']._serialized_end=59
+  _globals['_SCHEDULE_VARIABLESENTRY']._loaded_options = None
+  _globals['_SCHEDULE_VARIABLESENTRY']._serialized_options = b'8\001'
+  _globals['_SCHEDULE_COUNTSENTRY']._loaded_options = None
+  _globals['_SCHEDULE_COUNTSENTRY']._serialized_options = b'8\001'
+  _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._serialized_options = b'\232\251\035\035\010\001\022\031GET /treadle/v1/schedules'
+  _globals['_SCHEDULESERVICE'].methods_by_name['DescribeSchedule']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['DescribeSchedule']._serialized_options = b'\232\251\035&\010\001\022\"GET /treadle/v1/schedules:describe'
+  _globals['_SCHEDULE']._serialized_start=69
+  _globals['_SCHEDULE']._serialized_end=762
+  _globals['_SCHEDULE_VARIABLESENTRY']._serialized_start=643
+  _globals['_SCHEDULE_VARIABLESENTRY']._serialized_end=703
+  _globals['_SCHEDULE_COUNTSENTRY']._serialized_start=705
+  _globals['_SCHEDULE_COUNTSENTRY']._serialized_end=762
+  _globals['_SCHEDULEENTRY']._serialized_start=765
+  _globals['_SCHEDULEENTRY']._serialized_end=958
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=960
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=1071
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=1073
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=1188
+  _globals['_DESCRIBESCHEDULEREQUEST']._serialized_start=1190
+  _globals['_DESCRIBESCHEDULEREQUEST']._serialized_end=1279
+  _globals['_DESCRIBESCHEDULERESPONSE']._serialized_start=1281
+  _globals['_DESCRIBESCHEDULERESPONSE']._serialized_end=1357
+  _globals['_SCHEDULESERVICE']._serialized_start=1360
+  _globals['_SCHEDULESERVICE']._serialized_end=1638
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from treadle._proto.treadle.v1 import schedules_pb2 as treadle_dot_v1_dot_schedules__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -25,7 +26,8 @@ if _version_not_supported:
 
 
 class ScheduleServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -33,14 +35,49 @@ class ScheduleServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListSchedules = channel.unary_unary(
+                '/treadle.v1.ScheduleService/ListSchedules',
+                request_serializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesResponse.FromString,
+                _registered_method=True)
+        self.DescribeSchedule = channel.unary_unary(
+                '/treadle.v1.ScheduleService/DescribeSchedule',
+                request_serializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.FromString,
+                _registered_method=True)
 
 
 class ScheduleServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one.
+    """
+
+    def ListSchedules(self, request, context):
+        """Lists schedules by id, each with its next time and the latest entry of its history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeSchedule(self, request, context):
+        """Returns one schedule, with its next times and its history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
 
 def add_ScheduleServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListSchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSchedules,
+                    request_deserializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'DescribeSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeSchedule,
+                    request_deserializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'treadle.v1.ScheduleService', rpc_method_handlers)
@@ -50,4 +87,59 @@ def add_ScheduleServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ScheduleService:
-    """Missing associated documentation comment in .proto file."""
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one.
+    """
+
+    @staticmethod
+    def ListSchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.ScheduleService/ListSchedules',
+            treadle_dot_v1_dot_schedules__pb2.ListSchedulesRequest.SerializeToString,
+            treadle_dot_v1_dot_schedules__pb2.ListSchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.ScheduleService/DescribeSchedule',
+            treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.SerializeToString,
+            treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from treadle._proto.treadle.v1 import schedules_pb2 as _schedules_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -26,16 +27,44 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ScheduleServiceStub:
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one."""
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ScheduleServiceAsyncStub: ...
+    ListSchedules: _grpc.UnaryUnaryMultiCallable[_schedules_pb2.ListSchedulesRequest, _schedules_pb2.ListSchedulesResponse]
+    """Lists schedules by id, each with its next time and the latest entry of its history."""
+    DescribeSchedule: _grpc.UnaryUnaryMultiCallable[_schedules_pb2.DescribeScheduleRequest, _schedules_pb2.DescribeScheduleResponse]
+    """Returns one schedule, with its next times and its history."""
 
 @_typing.type_check_only
 class ScheduleServiceAsyncStub(ScheduleServiceStub):
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one."""
+
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListSchedules: _aio.UnaryUnaryMultiCallable[_schedules_pb2.ListSchedulesRequest, _schedules_pb2.ListSchedulesResponse]  # type: ignore[assignment]
+    """Lists schedules by id, each with its next time and the latest entry of its history."""
+    DescribeSchedule: _aio.UnaryUnaryMultiCallable[_schedules_pb2.DescribeScheduleRequest, _schedules_pb2.DescribeScheduleResponse]  # type: ignore[assignment]
+    """Returns one schedule, with its next times and its history."""
 
 class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
-    ...
+    """What Loom's messages cannot say of a schedule. Loom's RPCs make, change and trigger one."""
+
+    @_abc_1.abstractmethod
+    def ListSchedules(
+        self,
+        request: _schedules_pb2.ListSchedulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedules_pb2.ListSchedulesResponse, _abc.Awaitable[_schedules_pb2.ListSchedulesResponse]]:
+        """Lists schedules by id, each with its next time and the latest entry of its history."""
+
+    @_abc_1.abstractmethod
+    def DescribeSchedule(
+        self,
+        request: _schedules_pb2.DescribeScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedules_pb2.DescribeScheduleResponse, _abc.Awaitable[_schedules_pb2.DescribeScheduleResponse]]:
+        """Returns one schedule, with its next times and its history."""
 
 def add_ScheduleServiceServicer_to_server(servicer: ScheduleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
