@@ -201,6 +201,7 @@ async def test_a_full_server_and_an_unknown_agent_fail_only_their_slots(world):
         assert 'no agent "nobody"' in (await world.history("lost"))[-1].reason
 
 
+@pytest.mark.slow
 async def test_overlap_is_skipped_and_a_resumed_session_remembers(world):
     world.write(cron="@every 10m", skip_if_running=True, session_mode="resume")
     gate = world.hold()

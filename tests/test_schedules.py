@@ -185,6 +185,7 @@ async def test_who_sees_a_schedule(server):
 
 
 @shares_server
+@pytest.mark.slow
 async def test_a_schedule_is_paused_once_its_key_is_revoked(server):
     key, other = await make_key(server, "eve"), await new_user(server, "eve")
     made = await User(server, key.token).make(cron="@every 1s")
