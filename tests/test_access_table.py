@@ -59,7 +59,7 @@ ABOUT_OWN_NAMES = """
     AddDependency RemoveDependency GetReadyFront GetBlockedTasks CreateBoard GetBoard ListBoards
     DecomposeTask GetTaskContext StreamTaskUpdates
     ExecuteWorkflow StreamWorkflow GetWorkflowExecution ListWorkflowExecutions
-    StartRun RetryRun GetRun ListRuns
+    StartRun RetryRun GetRun ListRuns Interject ListSchedules DescribeSchedule
     ScheduleWorkflow UpdateScheduledWorkflow GetScheduledWorkflow ListScheduledWorkflows
     DeleteScheduledWorkflow TriggerScheduledWorkflow PauseSchedule ResumeSchedule GetScheduleHistory
     Publish Subscribe Unsubscribe ListTopics GetTopicStats SendAsync SendAndReceive PutSharedMemory

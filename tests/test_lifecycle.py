@@ -258,7 +258,7 @@ def test_a_migration_that_fails_halfway_leaves_the_old_format(tmp_path, monkeypa
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path):
     (tmp_path / "looms.yaml").write_text(
-        "Server: {Port: 1, host: localhost, drain_seconds: 1}\nscheduler: {enabled: true}"
+        "Server: {Port: 1, host: localhost, drain_seconds: 1}\nscheduler: {hot_reload: true}"
     )
     environ = {
         "TREADLE_SERVER_PORT": "2",
@@ -271,7 +271,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     server = settings.spec.server
     assert (server.host, server.drain_seconds, server.port) == ("localhost", 2, 3)
     assert settings.spec.llm.model == "${x}"
-    assert ['"scheduler" has no effect' in each.message for each in settings.warnings] == [True]
+    assert ['"hot_reload" has no effect' in each.message for each in settings.warnings] == [True]
     slip = load_settings(tmp_path, environ={"TREADLE_LIMITS_WAITNG_TURNS": "1"}).warnings
     assert any('Did you mean "TREADLE_LIMITS_WAITING_TURNS"?' in each.message for each in slip)
     assert load_settings(

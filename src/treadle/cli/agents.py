@@ -189,7 +189,7 @@ def _say_state(agent: pb.AgentInfo, as_json: bool) -> None:
 def _say_problems(agent: pb.AgentInfo) -> None:
     if agent.error:
         _say_section(rejection_heading(agent), agent.error, fg="red")
-    if warnings := agent.metadata["warnings"]:
+    if warnings := "\n".join(filter(None, map(agent.metadata.get, ("warnings", "degraded")))):
         _say_section(f"{agent.name} has warnings:", warnings, fg="yellow")
 
 

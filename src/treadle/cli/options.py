@@ -123,3 +123,11 @@ class ListingGroup(click.Group):
         if not begins_with_word and not {*self.commands, *ctx.help_option_names} & set(args):
             args = ["list", *args]
         return super().parse_args(ctx, args)
+
+
+def as_variables(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    if not all(pair.find("=") > 0 for pair in pairs):
+        raise click.BadParameter("write each as NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)

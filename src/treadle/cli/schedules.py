@@ -10,10 +10,9 @@ from treadle._proto.loom.v1 import schedule_pb2 as loom
 from treadle._proto.treadle.v1 import schedules_pb2 as pb
 from treadle.cli.confirming import confirm, destructive
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import TEXT, ListingGroup, as_variables, json_option, server_option
 from treadle.cli.output import CommandError, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
-from treadle.cli.workflows import _variables
 from treadle.client import Client
 from treadle.core.text import shorten
 
@@ -123,7 +122,7 @@ async def resume(client: Client, as_json: bool, reference: str) -> None:
     "variables",
     type=TEXT,
     multiple=True,
-    callback=_variables,
+    callback=as_variables,
     metavar="NAME=VALUE",
     help="Fills {{NAME}} in this run.",
 )

@@ -16,6 +16,7 @@ from treadle.cli.options import (
     INT32_MAX,
     TEXT,
     ListingGroup,
+    as_variables,
     json_option,
     limit_option,
     server_option,
@@ -32,14 +33,6 @@ _id_argument = click.argument("run_id", type=TEXT, metavar="ID")
 _detach_option = click.option(
     "--detach", is_flag=True, help="Print the run's id, and leave it running."
 )
-
-
-def _variables(
-    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    if not all(pair.find("=") > 0 for pair in pairs):
-        raise click.BadParameter("write each as NAME=VALUE.")
-    return dict(pair.split("=", 1) for pair in pairs)
 
 
 @click.group(cls=ListingGroup)
@@ -74,7 +67,7 @@ async def list_workflows(client: Client, as_json: bool) -> None:
     "variables",
     type=TEXT,
     multiple=True,
-    callback=_variables,
+    callback=as_variables,
     metavar="NAME=VALUE",
     help="Fills {{NAME}}.",
 )

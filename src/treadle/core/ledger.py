@@ -78,8 +78,12 @@ class Ledger:
     @property
     def only_waits(self) -> bool:
         """For people, while no tool runs."""
-        waiting = {asked.call_id for asked in self.undecided.values()}
-        return bool(waiting) and self.begun - self.answered <= waiting
+        return bool(self.undecided) and not self.running
+
+    @property
+    def running(self) -> set[str]:
+        """The ids of the calls that have begun, and wait for no person."""
+        return self.begun - self.answered - {asked.call_id for asked in self.undecided.values()}
 
     def apply(self, entry: Entry) -> None:
         match body := entry.body:

@@ -36,6 +36,7 @@ class Runtime:
         self._stage = Stage(registry, services, asyncio.Lock())
         self._tasks: dict[Turn, asyncio.Task[None]] = {}
         self._is_interrupted = False
+        self.recovered = asyncio.Event()
         self._keyed: dict[tuple[str, str], Turn] = {}
         self._key_locks: _Locks = WeakValueDictionary()
         self._arrival_locks: _Locks = WeakValueDictionary()
@@ -48,6 +49,7 @@ class Runtime:
                     await self._recover(session)
                 except TreadleError as error:  # the session's next turn closes what is left
                     log.error("cannot recover a session", why=error.loggable)
+        self.recovered.set()
 
     async def submit(
         self,

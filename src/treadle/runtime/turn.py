@@ -103,8 +103,11 @@ class Turn:
     @property
     def only_waits(self) -> bool:
         """For people."""
-        waiting = [child.only_waits for child in self.children.values()]
-        return all(waiting) if waiting else self.progress.tools.only_waits
+        tools, children = self.progress.tools, self.children.values()
+        if not children:
+            return tools.only_waits
+        handing_on = {begun.call_id for begun in self.progress.steps.open.values()}
+        return tools.running <= handing_on and all(child.only_waits for child in children)
 
     @property
     def spent_below(self) -> tuple[int, float]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from treadle.spec.accounts import AccountSpec
-from treadle.spec.fields import ANY_CASE, Count, FreeForm, Prose, Share, Spec, ZeroIsUnset, not_yet
+from treadle.spec.fields import ANY_CASE, Count, FreeForm, NoEffect, Prose, Share, Spec, ZeroIsUnset
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Positive = Annotated[float, Field(gt=0), ZeroIsUnset()]
@@ -106,7 +106,9 @@ class LlmSpec(ChoiceSpec):
 
 class ServerLlmSpec(AccountSpec, ModelSpec):
     fallback: tuple[Fallback, ...] = Field((), max_length=8, description=_FALLBACK)
-    concurrency_limit: Annotated[Count | None, not_yet("background turns")] = None
+    concurrency_limit: Annotated[
+        Count | None, NoEffect("use rate_limit, which paces all calls")
+    ] = None
 
 
 class PoolEntrySpec(AccountSpec, ModelSpec):

@@ -15,8 +15,6 @@ from treadle.runtime.lifecycle import INTERRUPTED
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 
-_RECOVERY_LOOKS, _LOOK_SECONDS = 1_200, 0.05
-
 
 @dataclass(frozen=True)
 class Errand:
@@ -140,15 +138,10 @@ async def _outcome(
 
 async def _begun(engine: Engine, turn: Turn, step: str, key: str) -> Turn | None:
     """Its turn, if it has one. A start takes sessions up one by one, and that one's comes later."""
-    child = None
-    for _ in range(_RECOVERY_LOOKS):
-        if step in turn.children or not key:
-            return turn.children.get(step)
-        child = await engine.runtime.with_key(turn.session.owner, key)
-        if child is None or child.progress.ended or not child.is_done:
-            break
-        await asyncio.sleep(_LOOK_SECONDS)
-    return child
+    await engine.runtime.recovered.wait()
+    if step in turn.children or not key:
+        return turn.children.get(step)
+    return await engine.runtime.with_key(turn.session.owner, key)
 
 
 def _traceparent(session: Session, turn: Turn, step: str) -> str:
