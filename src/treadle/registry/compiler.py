@@ -79,7 +79,7 @@ class Survey(Generic[A]):
 class _Attempt(Generic[A]):
     outcome: Built[A] | Rejection
     read: dict[str, Content]
-    templates: object  # what the project's templates were, if it extends one
+    surroundings: object  # what else in the project decided which files it read
 
 
 class Compiler(Generic[A]):
@@ -115,8 +115,9 @@ class Compiler(Generic[A]):
                     _note(survey, path, str(document.name), project.check_template(document))
                     continue
                 attempt = self._attempts.get((path, index))
-                if attempt is None or not _still_holds(attempt, look, templates):
-                    attempt = self._attempt(project, path, index, look, templates)
+                surroundings = _surroundings(project, document, templates)
+                if attempt is None or not _still_holds(attempt, look, surroundings):
+                    attempt = self._attempt(project, path, index, look, surroundings)
                 attempts[path, index] = attempt
                 survey.referenced.update(attempt.read.keys() - definitions.keys())
         self._attempts = attempts
@@ -176,7 +177,7 @@ class Compiler(Generic[A]):
         return replace(parse_file(path, b"", self._limits), problems=(problem,))
 
     def _attempt(
-        self, project: Project, path: str, index: int, look: Look, templates: object
+        self, project: Project, path: str, index: int, look: Look, surroundings: object
     ) -> _Attempt[A]:
         document, read = project.files[path].documents[index], dict[str, Content]()
         outcome: Built[A] | Rejection
@@ -191,7 +192,7 @@ class Compiler(Generic[A]):
             name = str(document.name or project.files[path].likely_name)
             outcome = Rejection(path, name, error.problems)
         read.setdefault(path, look(path))
-        return _Attempt(outcome, read, templates if document.extends else None)
+        return _Attempt(outcome, read, surroundings)
 
     def _compile(self, project: Project, origin: Revision, look: Look, shelf: Shelf) -> Built[A]:
         document: Document = project.files[origin.entry].documents[origin.document]
@@ -219,8 +220,14 @@ def _raise_if_rejected(file: ParsedFile) -> None:
         raise SpecError(*file.problems)
 
 
-def _still_holds(attempt: _Attempt[A], look: Look, templates: object) -> bool:
-    return attempt.templates in (None, templates) and all(
+def _surroundings(project: Project, document: Document, templates: object) -> object:
+    if document.seat and document.seat.copies:
+        return templates, [each.place for each in project.agents_called(document.seat.copies)]
+    return templates if document.extends else None
+
+
+def _still_holds(attempt: _Attempt[A], look: Look, surroundings: object) -> bool:
+    return attempt.surroundings == surroundings and all(
         look(path) == content for path, content in attempt.read.items()
     )
 

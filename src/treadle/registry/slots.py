@@ -37,9 +37,8 @@ class Slot(Generic[A]):
     def is_of_workflow(self) -> bool:
         """Such an agent is never the default one, unless it has that name."""
         if self.live:
-            return self.live.definition.workflow is not None or self.live.revision.entry.startswith(
-                "workflows/"
-            )
+            definition, file = self.live.definition, self.live.revision.entry
+            return bool(definition.workflow or definition.team) or file.startswith("workflows/")
         return bool(self.record and self.record.source.startswith("workflows/"))
 
     @property

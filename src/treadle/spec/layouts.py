@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from treadle.spec.agent import AgentSpec
 from treadle.spec.conform import check_keys, homes
+from treadle.spec.coordinator import Seat, is_coordinator, is_older_layout, older_seats, seats_of
 from treadle.spec.decoding import decode
 from treadle.spec.limits import Limits
 from treadle.spec.problems import Place, Problem, Report, SpecError, did_you_mean, rejected
@@ -41,6 +42,7 @@ class Document:
     place: Place
     warnings: tuple[Problem, ...]
     workflow: Map | None = None  # the whole of it, if it is one. Callers take it for an agent.
+    seat: Seat | None = None  # if it is a member of a coordinator's team
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,31 @@ def is_backend(tree: Node) -> bool:
 
 def _documents(tree: Node, report: Report) -> list[Document]:
     if isinstance(tree, Map) and str(tree.get("kind")).lower() == "workflow":
-        return [_workflow(tree)]
+        is_team = is_coordinator(_block(tree, "spec", required=True))
+        return _team(tree, report) if is_team else [_workflow(tree)]
+    if isinstance(tree, Map) and is_older_layout(tree):
+        return _seated(older_seats(tree, report), report)
     return list(filter(None, [_document(tree, report)]))
+
+
+def _team(tree: Map, report: Report) -> list[Document]:
+    if not _block(tree, "metadata").get("name"):
+        raise rejected(tree.place, 'the workflow has no name. Add "metadata.name".')
+    if "schedule" in tree:
+        report.warn(tree.places["schedule"], '"schedule" has no effect: it needs a typed workflow.')
+    bare = tree.without("schedule")
+    bare["spec"] = Map(tree.place)
+    name, described = _k8s_style(bare, False, report)
+    assert name is not None
+    return _seated(seats_of(name, described, _block(tree, "spec"), report), report)
+
+
+def _seated(seats: list[Seat], report: Report) -> list[Document]:
+    bodies = [_canonical(seat.body, report) for seat in seats]
+    return [
+        Document(False, seat.name, body, None, None, seat.name.place, (), seat=seat)
+        for seat, body in zip(seats, bodies, strict=True)
+    ]
 
 
 def _workflow(tree: Map) -> Document:

@@ -3,10 +3,11 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath, PureWindowsPath
 
 from treadle.spec.agent import AgentSpec
 from treadle.spec.conform import check_partial, conform
+from treadle.spec.coordinator import Team
 from treadle.spec.decoding import check_size, decode
 from treadle.spec.layouts import Document, ParsedFile
 from treadle.spec.library import Library, ReadFile, Shelf
@@ -75,10 +76,11 @@ class Definition:
     shown: AgentSpec  # with no variable expanded
     tree: Map
     workflow: Workflow | None = None  # that its turns run
+    team: Team | None = None  # of which it is a member
 
     @property
     def is_workflow(self) -> bool:
-        return self.workflow is not None
+        return self.workflow is not None or bool(self.team and self.team.is_led_by_me)
 
     def place(self, *path: str | int) -> Place:
         return locate(self.tree, path)[1]
@@ -100,7 +102,9 @@ class Project:
 
     def define(self, document: Document, sources: Sources, report: Report) -> Definition:
         """Raises SpecError, with everything in `report`, if the agent is not valid."""
-        chain = lineage(document, self._find_template)
+        chain, seat = lineage(document, self._find_template), document.seat
+        if seat and seat.copies:
+            chain = [*lineage(self._find_agent(seat.copies), self._find_template), document]
         for link in reversed(chain):
             sources.add(link.place.file)
             report.add(link.warnings)
@@ -117,7 +121,14 @@ class Project:
             report.raise_errors()
         if (whole := document.workflow) and isinstance(flow := whole["spec"], Map):
             return Definition(spec, shown, tree, read_workflow(flow, whole.get("schedule"), report))
-        return Definition(spec, shown, tree)
+        return Definition(spec, shown, tree, team=seat.team if seat else None)
+
+    def agents_called(self, reference: str) -> list[Document]:
+        """Those that a member of a team may copy: by their file's stem, as in Loom, or by name."""
+        agents = self._agents()
+        named = [each for each in agents if each.name == reference]
+        filed = [each for each in agents if _has_stem(each.place.file, reference)]
+        return [each for each in filed if each.name == reference] or filed or named
 
     def check_template(self, document: Document) -> tuple[Problem, ...]:
         report = Report()
@@ -130,6 +141,24 @@ class Project:
             report.add(error.problems)
         check_partial(document.body, AgentSpec, report)
         return report.problems
+
+    def _agents(self) -> list[Document]:
+        return [d for d in self.documents() if not (d.is_template or d.workflow or d.seat)]
+
+    def _find_agent(self, reference: Text) -> Document:
+        found = self.agents_called(reference)
+        for path, file in self.files.items():
+            is_meant = _has_stem(path, reference) or (not found and file.likely_name == reference)
+            if file.is_rejected and is_meant:
+                raise SpecError(*file.problems)
+        if len(found) > 1:
+            problem = f'"{reference}" may mean the agent at {found[0].place} or {found[1].place}.'
+            raise rejected(reference.place, f"{problem} Give a name that only one has.")
+        if not found:
+            names = [str(each.name) for each in self._agents()]
+            hint = did_you_mean(reference, names) or " Give its name, or its file's stem."
+            raise rejected(reference.place, f'no file defines an agent "{reference}".{hint}')
+        return found[0]
 
     def _find_template(self, name: Text) -> Document:
         found = self._templates.get(name, [])
@@ -145,6 +174,10 @@ class Project:
                 raise SpecError(*file.problems)
         hint = did_you_mean(name, self._templates) or " Templates live in agents/ or templates/."
         raise rejected(name.place, f'there is no template "{name}".{hint}')
+
+
+def _has_stem(path: str, stem: str) -> bool:
+    return path.startswith("agents/") and PurePosixPath(path).stem == stem
 
 
 def _after(shared_prompt: str, spec: AgentSpec) -> AgentSpec:

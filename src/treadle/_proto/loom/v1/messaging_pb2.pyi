@@ -34,7 +34,8 @@ class _ReferenceTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Referen
     REFERENCE_TYPE_TOOL_RESULT: _ReferenceType.ValueType  # 6
     REFERENCE_TYPE_OBSERVABILITY_TRACE: _ReferenceType.ValueType  # 7
 
-class ReferenceType(_ReferenceType, metaclass=_ReferenceTypeEnumTypeWrapper): ...
+class ReferenceType(_ReferenceType, metaclass=_ReferenceTypeEnumTypeWrapper):
+    """What a Reference names."""
 
 REFERENCE_TYPE_UNSPECIFIED: ReferenceType.ValueType  # 0
 REFERENCE_TYPE_SESSION_STATE: ReferenceType.ValueType  # 1
@@ -57,7 +58,8 @@ class _ReferenceStoreEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refere
     REFERENCE_STORE_SQLITE: _ReferenceStore.ValueType  # 2
     REFERENCE_STORE_REDIS: _ReferenceStore.ValueType  # 3
 
-class ReferenceStore(_ReferenceStore, metaclass=_ReferenceStoreEnumTypeWrapper): ...
+class ReferenceStore(_ReferenceStore, metaclass=_ReferenceStoreEnumTypeWrapper):
+    """Where that is kept."""
 
 REFERENCE_STORE_UNSPECIFIED: ReferenceStore.ValueType  # 0
 REFERENCE_STORE_MEMORY: ReferenceStore.ValueType  # 1
@@ -76,7 +78,8 @@ class _CommunicationTierEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Com
     COMMUNICATION_TIER_AUTO_PROMOTE: _CommunicationTier.ValueType  # 2
     COMMUNICATION_TIER_ALWAYS_VALUE: _CommunicationTier.ValueType  # 3
 
-class CommunicationTier(_CommunicationTier, metaclass=_CommunicationTierEnumTypeWrapper): ...
+class CommunicationTier(_CommunicationTier, metaclass=_CommunicationTierEnumTypeWrapper):
+    """Part of CommunicationPolicy."""
 
 COMMUNICATION_TIER_UNSPECIFIED: CommunicationTier.ValueType  # 0
 COMMUNICATION_TIER_ALWAYS_REFERENCE: CommunicationTier.ValueType  # 1
@@ -98,7 +101,10 @@ class _SharedMemoryNamespaceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[
     SHARED_MEMORY_NAMESPACE_SESSION: _SharedMemoryNamespace.ValueType  # 5
     SHARED_MEMORY_NAMESPACE_AGENT: _SharedMemoryNamespace.ValueType  # 6
 
-class SharedMemoryNamespace(_SharedMemoryNamespace, metaclass=_SharedMemoryNamespaceEnumTypeWrapper): ...
+class SharedMemoryNamespace(_SharedMemoryNamespace, metaclass=_SharedMemoryNamespaceEnumTypeWrapper):
+    """Each user has their own. WORKFLOW, SWARM, DEBATE and SESSION are one run's if the metadata
+    `run-id` names it; without that they are spaces that only callers see.
+    """
 
 SHARED_MEMORY_NAMESPACE_UNSPECIFIED: SharedMemoryNamespace.ValueType  # 0
 SHARED_MEMORY_NAMESPACE_GLOBAL: SharedMemoryNamespace.ValueType  # 1
@@ -111,6 +117,8 @@ Global___SharedMemoryNamespace: _TypeAlias = SharedMemoryNamespace  # noqa: Y015
 
 @_typing.final
 class PublishRequest(_message.Message):
+    """A message for one of the caller's topics."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TOPIC_FIELD_NUMBER: _builtins.int
@@ -134,6 +142,8 @@ Global___PublishRequest: _TypeAlias = PublishRequest  # noqa: Y015
 
 @_typing.final
 class BusMessage(_message.Message):
+    """A message on a topic. Times in this file are Unix milliseconds."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -164,10 +174,14 @@ class BusMessage(_message.Message):
     TIMESTAMP_FIELD_NUMBER: _builtins.int
     TTL_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """The server makes one if it is empty. An id that is still kept is not published again."""
     topic: _builtins.str
     from_agent: _builtins.str
+    """Required. Any name."""
     timestamp: _builtins.int
+    """Set by the server."""
     ttl_seconds: _builtins.int
+    """If positive, a reader that comes to it later than this skips it."""
     @_builtins.property
     def payload(self) -> Global___MessagePayload: ...
     @_builtins.property
@@ -193,6 +207,8 @@ Global___BusMessage: _TypeAlias = BusMessage  # noqa: Y015
 
 @_typing.final
 class MessagePayload(_message.Message):
+    """What a message carries."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUE_FIELD_NUMBER: _builtins.int
@@ -222,6 +238,8 @@ Global___MessagePayload: _TypeAlias = MessagePayload  # noqa: Y015
 
 @_typing.final
 class Reference(_message.Message):
+    """Names data that is kept elsewhere. Topics pass it on, and nothing resolves it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -253,6 +271,8 @@ Global___Reference: _TypeAlias = Reference  # noqa: Y015
 
 @_typing.final
 class PayloadMetadata(_message.Message):
+    """What the sender says of a payload. Topics pass it on unchecked."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
@@ -284,6 +304,8 @@ Global___PayloadMetadata: _TypeAlias = PayloadMetadata  # noqa: Y015
 
 @_typing.final
 class PublishResponse(_message.Message):
+    """Says that the message is on disk."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGE_ID_FIELD_NUMBER: _builtins.int
@@ -291,6 +313,7 @@ class PublishResponse(_message.Message):
     PUBLISHED_AT_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     subscriber_count: _builtins.int
+    """The open subscriptions that it matches."""
     published_at: _builtins.int
     def __init__(
         self,
@@ -309,6 +332,10 @@ Global___PublishResponse: _TypeAlias = PublishResponse  # noqa: Y015
 
 @_typing.final
 class SubscribeRequest(_message.Message):
+    """Opens a stream of new messages. Its first metadata has `subscription-id`. With the metadata
+    `after-message-id`, it starts after that message.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     AGENT_ID_FIELD_NUMBER: _builtins.int
@@ -316,8 +343,11 @@ class SubscribeRequest(_message.Message):
     FILTER_FIELD_NUMBER: _builtins.int
     BUFFER_SIZE_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
+    """Required. Any name, by which Unsubscribe can find it."""
     topic_pattern: _builtins.str
+    """A glob, in which `*` crosses dots but no slash."""
     buffer_size: _builtins.int
+    """Has no effect: readers read from the store."""
     @_builtins.property
     def filter(self) -> Global___SubscriptionFilter: ...
     def __init__(
@@ -338,6 +368,8 @@ Global___SubscribeRequest: _TypeAlias = SubscribeRequest  # noqa: Y015
 
 @_typing.final
 class SubscriptionFilter(_message.Message):
+    """A message must meet all that is set."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -365,6 +397,7 @@ class SubscriptionFilter(_message.Message):
     MAX_SIZE_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     min_size: _builtins.int
+    """In bytes of the payload's value."""
     max_size: _builtins.int
     @_builtins.property
     def from_agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -388,6 +421,8 @@ Global___SubscriptionFilter: _TypeAlias = SubscriptionFilter  # noqa: Y015
 
 @_typing.final
 class UnsubscribeRequest(_message.Message):
+    """Ends the caller's subscriptions that match all that is set."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     AGENT_ID_FIELD_NUMBER: _builtins.int
@@ -410,12 +445,15 @@ Global___UnsubscribeRequest: _TypeAlias = UnsubscribeRequest  # noqa: Y015
 
 @_typing.final
 class UnsubscribeResponse(_message.Message):
+    """Confirms that they have ended."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SUCCESS_FIELD_NUMBER: _builtins.int
     MESSAGES_DISCARDED_FIELD_NUMBER: _builtins.int
     success: _builtins.bool
     messages_discarded: _builtins.int
+    """Always 0: unread messages stay in the store."""
     def __init__(
         self,
         *,
@@ -432,12 +470,16 @@ Global___UnsubscribeResponse: _TypeAlias = UnsubscribeResponse  # noqa: Y015
 
 @_typing.final
 class ListTopicsRequest(_message.Message):
+    """Selects among the topics that have had a message within `communication.keep_hours`."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     FILTER_PATTERN_FIELD_NUMBER: _builtins.int
     INCLUDE_INACTIVE_FIELD_NUMBER: _builtins.int
     filter_pattern: _builtins.str
+    """A glob, in which `*` crosses dots but no slash."""
     include_inactive: _builtins.bool
+    """Has no effect."""
     def __init__(
         self,
         *,
@@ -454,6 +496,8 @@ Global___ListTopicsRequest: _TypeAlias = ListTopicsRequest  # noqa: Y015
 
 @_typing.final
 class ListTopicsResponse(_message.Message):
+    """Topics, in the order of their names."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TOPICS_FIELD_NUMBER: _builtins.int
@@ -477,6 +521,8 @@ Global___ListTopicsResponse: _TypeAlias = ListTopicsResponse  # noqa: Y015
 
 @_typing.final
 class GetTopicStatsRequest(_message.Message):
+    """Names one of the caller's topics."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TOPIC_FIELD_NUMBER: _builtins.int
@@ -496,6 +542,8 @@ Global___GetTopicStatsRequest: _TypeAlias = GetTopicStatsRequest  # noqa: Y015
 
 @_typing.final
 class TopicStats(_message.Message):
+    """How a topic has been used."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TOPIC_FIELD_NUMBER: _builtins.int
@@ -508,7 +556,9 @@ class TopicStats(_message.Message):
     topic: _builtins.str
     total_published: _builtins.int
     total_delivered: _builtins.int
+    """Since the server started."""
     total_dropped: _builtins.int
+    """Skipped because of their ttl_seconds, likewise."""
     active_subscribers: _builtins.int
     created_at: _builtins.int
     last_publish_at: _builtins.int
@@ -533,6 +583,8 @@ Global___TopicStats: _TypeAlias = TopicStats  # noqa: Y015
 
 @_typing.final
 class SendAsyncRequest(_message.Message):
+    """A message that becomes a turn of an agent, in its one session with this sender."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -562,10 +614,13 @@ class SendAsyncRequest(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     to_agent: _builtins.str
+    """A name or an id."""
     from_agent: _builtins.str
     message_type: _builtins.str
     @_builtins.property
-    def payload(self) -> Global___MessagePayload: ...
+    def payload(self) -> Global___MessagePayload:
+        """Its value, which must be UTF-8 text."""
+
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -590,6 +645,8 @@ Global___SendAsyncRequest: _TypeAlias = SendAsyncRequest  # noqa: Y015
 
 @_typing.final
 class CommunicationPolicy(_message.Message):
+    """Has no effect, and draws a warning."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -641,6 +698,8 @@ Global___CommunicationPolicy: _TypeAlias = CommunicationPolicy  # noqa: Y015
 
 @_typing.final
 class AutoPromoteConfig(_message.Message):
+    """Part of CommunicationPolicy."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENABLED_FIELD_NUMBER: _builtins.int
@@ -663,6 +722,8 @@ Global___AutoPromoteConfig: _TypeAlias = AutoPromoteConfig  # noqa: Y015
 
 @_typing.final
 class PolicyOverride(_message.Message):
+    """Part of CommunicationPolicy."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     class _OverrideType:
@@ -700,13 +761,17 @@ Global___PolicyOverride: _TypeAlias = PolicyOverride  # noqa: Y015
 
 @_typing.final
 class SendAsyncResponse(_message.Message):
+    """Says that the turn is on disk."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGE_ID_FIELD_NUMBER: _builtins.int
     QUEUED_FIELD_NUMBER: _builtins.int
     TIMESTAMP_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
+    """The turn's id."""
     queued: _builtins.bool
+    """It waits behind another turn."""
     timestamp: _builtins.int
     def __init__(
         self,
@@ -725,6 +790,8 @@ Global___SendAsyncResponse: _TypeAlias = SendAsyncResponse  # noqa: Y015
 
 @_typing.final
 class SendAndReceiveRequest(_message.Message):
+    """Like SendAsyncRequest, for a caller that waits for the answer."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -758,6 +825,7 @@ class SendAndReceiveRequest(_message.Message):
     from_agent: _builtins.str
     message_type: _builtins.str
     timeout_seconds: _builtins.int
+    """How long to wait. Default: 30."""
     @_builtins.property
     def payload(self) -> Global___MessagePayload: ...
     @_builtins.property
@@ -785,6 +853,8 @@ Global___SendAndReceiveRequest: _TypeAlias = SendAndReceiveRequest  # noqa: Y015
 
 @_typing.final
 class SendAndReceiveResponse(_message.Message):
+    """The agent's answer, unless the wait ran out."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -814,9 +884,11 @@ class SendAndReceiveResponse(_message.Message):
     TIMESTAMP_FIELD_NUMBER: _builtins.int
     TIMED_OUT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
+    """The turn's id, as is response_id."""
     response_id: _builtins.str
     timestamp: _builtins.int
     timed_out: _builtins.bool
+    """The turn goes on."""
     @_builtins.property
     def payload(self) -> Global___MessagePayload: ...
     @_builtins.property
@@ -841,6 +913,8 @@ Global___SendAndReceiveResponse: _TypeAlias = SendAndReceiveResponse  # noqa: Y0
 
 @_typing.final
 class PutSharedMemoryRequest(_message.Message):
+    """Stores a value."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -874,8 +948,11 @@ class PutSharedMemoryRequest(_message.Message):
     key: _builtins.str
     value: _builtins.bytes
     expected_version: _builtins.int
+    """If positive, the call fails with ABORTED unless the key has this version."""
     agent_id: _builtins.str
+    """Required: who writes. For the AGENT namespace, whose it is: a name or an id."""
     compress: _builtins.bool
+    """Has no effect."""
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -899,6 +976,8 @@ Global___PutSharedMemoryRequest: _TypeAlias = PutSharedMemoryRequest  # noqa: Y0
 
 @_typing.final
 class PutSharedMemoryResponse(_message.Message):
+    """Says that the value is on disk."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     VERSION_FIELD_NUMBER: _builtins.int
@@ -927,6 +1006,8 @@ Global___PutSharedMemoryResponse: _TypeAlias = PutSharedMemoryResponse  # noqa: 
 
 @_typing.final
 class GetSharedMemoryRequest(_message.Message):
+    """Names a value."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -935,6 +1016,7 @@ class GetSharedMemoryRequest(_message.Message):
     namespace: Global___SharedMemoryNamespace.ValueType
     key: _builtins.str
     agent_id: _builtins.str
+    """For the AGENT namespace, whose it is: a name or an id."""
     def __init__(
         self,
         *,
@@ -952,6 +1034,8 @@ Global___GetSharedMemoryRequest: _TypeAlias = GetSharedMemoryRequest  # noqa: Y0
 
 @_typing.final
 class GetSharedMemoryResponse(_message.Message):
+    """A missing key is no error."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUE_FIELD_NUMBER: _builtins.int
@@ -975,6 +1059,8 @@ Global___GetSharedMemoryResponse: _TypeAlias = GetSharedMemoryResponse  # noqa: 
 
 @_typing.final
 class SharedMemoryValue(_message.Message):
+    """A key as it is now."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -1011,8 +1097,11 @@ class SharedMemoryValue(_message.Message):
     key: _builtins.str
     value: _builtins.bytes
     version: _builtins.int
+    """From 1, and from 1 again after a deletion."""
     compressed: _builtins.bool
+    """Always false."""
     checksum: _builtins.str
+    """The value's SHA-256, in hex."""
     created_by: _builtins.str
     created_at: _builtins.int
     updated_by: _builtins.str
@@ -1045,6 +1134,8 @@ Global___SharedMemoryValue: _TypeAlias = SharedMemoryValue  # noqa: Y015
 
 @_typing.final
 class DeleteSharedMemoryRequest(_message.Message):
+    """Removes a value."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -1054,6 +1145,7 @@ class DeleteSharedMemoryRequest(_message.Message):
     namespace: Global___SharedMemoryNamespace.ValueType
     key: _builtins.str
     expected_version: _builtins.int
+    """If positive, the call fails with ABORTED unless the key has this version."""
     agent_id: _builtins.str
     def __init__(
         self,
@@ -1073,6 +1165,8 @@ Global___DeleteSharedMemoryRequest: _TypeAlias = DeleteSharedMemoryRequest  # no
 
 @_typing.final
 class DeleteSharedMemoryResponse(_message.Message):
+    """A missing key is no error."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     DELETED_FIELD_NUMBER: _builtins.int
@@ -1095,6 +1189,8 @@ Global___DeleteSharedMemoryResponse: _TypeAlias = DeleteSharedMemoryResponse  # 
 
 @_typing.final
 class WatchSharedMemoryRequest(_message.Message):
+    """Opens a stream of written keys. Quick writes to one key may arrive as the last of them."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -1103,8 +1199,10 @@ class WatchSharedMemoryRequest(_message.Message):
     INCLUDE_INITIAL_FIELD_NUMBER: _builtins.int
     namespace: Global___SharedMemoryNamespace.ValueType
     key_pattern: _builtins.str
+    """A glob, in which `*` crosses dots but no slash."""
     agent_id: _builtins.str
     include_initial: _builtins.bool
+    """Start with the current values."""
     def __init__(
         self,
         *,
@@ -1123,6 +1221,8 @@ Global___WatchSharedMemoryRequest: _TypeAlias = WatchSharedMemoryRequest  # noqa
 
 @_typing.final
 class ListSharedMemoryKeysRequest(_message.Message):
+    """Selects keys of one namespace."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -1130,6 +1230,7 @@ class ListSharedMemoryKeysRequest(_message.Message):
     AGENT_ID_FIELD_NUMBER: _builtins.int
     namespace: Global___SharedMemoryNamespace.ValueType
     key_pattern: _builtins.str
+    """A glob, in which `*` crosses dots but no slash."""
     agent_id: _builtins.str
     def __init__(
         self,
@@ -1148,6 +1249,8 @@ Global___ListSharedMemoryKeysRequest: _TypeAlias = ListSharedMemoryKeysRequest  
 
 @_typing.final
 class ListSharedMemoryKeysResponse(_message.Message):
+    """Keys, in order."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     KEYS_FIELD_NUMBER: _builtins.int
@@ -1171,6 +1274,8 @@ Global___ListSharedMemoryKeysResponse: _TypeAlias = ListSharedMemoryKeysResponse
 
 @_typing.final
 class GetSharedMemoryStatsRequest(_message.Message):
+    """Names a namespace."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -1190,6 +1295,8 @@ Global___GetSharedMemoryStatsRequest: _TypeAlias = GetSharedMemoryStatsRequest  
 
 @_typing.final
 class SharedMemoryStats(_message.Message):
+    """How a namespace is used. Reads, writes and conflicts count since the server started."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMESPACE_FIELD_NUMBER: _builtins.int

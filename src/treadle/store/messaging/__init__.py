@@ -1,0 +1,1 @@
+"""Messages between agents, topics and shared memory."""
