@@ -248,7 +248,9 @@ async def test_subscribers_get_their_users_matching_messages(server, cast, ada):
     assert (await ada.publish("news.tea", "unmarked")).subscriber_count == 0
     first = await ada.publish("news.tea", "one", metadata={"level": "1"})
     await ada.publish("news.tea", "one", metadata={"level": "1"}, id=first.message_id)
-    cast.will("clerk", call("publish", {"topic": "news.a", "message": "two", "metadata": {"level": 1}}))
+    cast.will(
+        "clerk", call("publish", {"topic": "news.a", "message": "two", "metadata": {"level": 1}})
+    )
     await run(server, "clerk", user=ada.name)
 
     one, two = await stream.read(), await stream.read()
