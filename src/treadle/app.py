@@ -49,7 +49,7 @@ from treadle.store.keys import find_key
 from treadle.store.opening import FILE_NAME, lock_folder
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
-from treadle.teams.teams import team_keepers
+from treadle.teams.teams import connect_teams, team_keepers
 from treadle.telemetry.export import exporting
 from treadle.tools.host import Host
 from treadle.tools.threads import ToolThreads
@@ -101,7 +101,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         toolbox = make_toolbox(live, artifacts, search)
         stack.push_async_callback(cancel_and_wait, [asyncio.create_task(toolbox.run())])
         site = Site(toolbox.host, search, database)
-        knowledge = Knowledge(site, teams := team_keepers(site))
+        knowledge = Knowledge(site, team_keepers(site))
         compiler = make_compiler(settings, providers, toolbox, knowledge)
         registry = Registry(settings.root, compiler, agent_store, spec.limits.file_bytes)
         cache = SessionCache(session_store, spec.limits)
@@ -163,8 +163,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             tally,
             time.time(),
         )
-        for keeper in teams:
-            keeper.engine = engine
+        connect_teams(engine)
         yield engine
 
 

@@ -25,7 +25,8 @@ from treadle.runtime.engine import Engine
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 from treadle.spec.workflow import PLACEHOLDER
-from treadle.teams.errands import Errand, run_errand
+from treadle.teams.errands import Errand, parent_for, run_errand
+from treadle.teams.messaging.keeper import MessagingKeeper
 
 T = TypeVar("T")
 FAILED_STEP = "(failed)"  # the note that names it
@@ -163,6 +164,32 @@ class Run:
 
         if seconds:
             await asyncio.sleep(max(await self.once(step, end, float) - time.time(), 0))
+
+    async def share(self, step: str, key: str, text: str) -> str:
+        """In shared memory, unless this run is a step of another. Returns why not, if it failed."""
+
+        async def put() -> str:
+            try:
+                await self._messaging.put_for_run(*self._outermost, key, text.encode())
+            except TreadleError as error:
+                if error.cause == "store_failed":
+                    raise
+                return error.message
+            return ""
+
+        return "" if self.turn.question.parent else await self.once(step, put, str)
+
+    async def clear_shared(self, step: str) -> None:
+        await self.once(step, lambda: self._messaging.clear_run(*self._outermost), type(None))
+
+    @property
+    def _messaging(self) -> MessagingKeeper:
+        return self.engine.knowledge.keeper(MessagingKeeper)
+
+    @property
+    def _outermost(self) -> tuple[str, int, int]:
+        above = parent_for(self.session, self.turn, "")
+        return self.session.key.owner, above.root, above.root_turn
 
     def failure(
         self, step: str, why: str, code: Code = Code.FAILED_PRECONDITION, cause: str = ""

@@ -19,6 +19,14 @@ _KINDS: tuple[type[TeamKeeper], ...] = (
 )
 
 
+def connect_teams(engine: Engine) -> None:
+    """Before any turn runs."""
+    keeper = engine.knowledge.keeper
+    for kind in _KINDS:
+        keeper(kind).engine = engine
+    keeper(MessagingKeeper).listeners.append(keeper(ScheduleKeeper).wake)
+
+
 async def serve_teams(engine: Engine) -> None:
     """Runs until cancelled."""
     async with asyncio.TaskGroup() as group:

@@ -61,6 +61,7 @@ class _Line:
             self.results.append(result_of(answer.done, metadata={"stage": str(at + 1)}))
             back = await self._restart(step, at, answer) or await self._gate(step, at, filled)
             if back is None:
+                await self._share(step, at)
                 at, feedback = at + 1, ""
                 continue
             at, feedback = (
@@ -126,6 +127,11 @@ class _Line:
         earlier = {stage.agent_id: index for index, stage in enumerate(stages[:at])}
         return {agent: index for agent, index in earlier.items() if agent in allowed or not allowed}
 
+    async def _share(self, step: str, at: int) -> None:
+        key, is_last = f"stage-{at + 1}-output", at == len(self.keys.stages) - 1
+        if not is_last and (why := await self.run.share(f"{step}/shared", key, self.outputs[at])):
+            self.warnings.append(f"{step}: its output is not in shared memory. {why}")
+
     async def _restart(self, step: str, at: int, answer: Answer) -> _SentBack | None:
         if not (self.loop and (called := answer.done.lent_calls.get(RESTART_TOOL))):
             return None
@@ -137,6 +143,8 @@ class _Line:
             why = f"it asks for a restart, and max_iterations is {self.iterations}."
             raise self.run.failure(step, why, Code.RESOURCE_EXHAUSTED)
         self.iterations += 1
+        if policy.reset_shared_memory:
+            await self.run.clear_shared(f"{step}/cleared")
         await self.run.pause(f"{step}/cooldown", policy.cooldown_seconds)
         more = f" {json.dumps(asked['parameters'])}" if asked.get("parameters") else ""
         feedback = f"{answer.done.agent} sends this back: {asked['reason']}{more}"
