@@ -10,6 +10,7 @@ import click
 from treadle.cli import main
 from treadle.spec.agent import AgentSpec, LlmSpec
 from treadle.spec.conform import is_spec, keys_of
+from treadle.spec.coordinator import CoordinatorSpec
 from treadle.spec.fields import Spec
 from treadle.spec.llm import ServerLlmSpec
 from treadle.spec.schedule import ScheduleSpec
@@ -73,6 +74,7 @@ def page() -> str:
             "## Workflow keys\n",
             "Under `spec`, beside `type`, `variables`, `budget` and `orchestrator_llm`.\n",
             *("#" + key_table(name.replace("_", "-"), keys) for name, keys in TYPES.items()),
+            "#" + key_table("a coordinator, which has no `type`", CoordinatorSpec),
             "#" + key_table("schedule, beside `spec`", ScheduleSpec),
             key_table("Server settings", ServerSpec),
             "## Commands\n",

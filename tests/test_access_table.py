@@ -124,7 +124,7 @@ class Belongings:
             **dict.fromkeys(("query", "text", "prompt", "answer"), "word"),
             **dict.fromkeys(("server_name", "user"), "x" if name in FOR_OPERATORS else ""),
             "agent_id": "default",
-            "message": 1,
+            "message": 1 if name == "PinMessage" else None,
             "provider": "openai",
             "provider_names": ["openai/a", "openai/b"],
             "verdict": "VERDICT_ANSWERED",

@@ -255,6 +255,10 @@ def test_any_file_is_built_or_rejected_and_never_a_bug(tree, under, cut):
 
 
 def test_every_agent_and_template_of_looms_samples_loads(monkeypatch):
+    def name_in(file):
+        written = yaml.safe_load(file.read_text())
+        return (written.get("metadata") or written["agent"])["name"]
+
     samples = outside_folder("loom", "samples")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
 
@@ -263,7 +267,7 @@ def test_every_agent_and_template_of_looms_samples_loads(monkeypatch):
     assert [str(each) for each in verdict.problems if not each.is_warning] == []
     assert [str(each) for each in verdict.problems if "unknown key" in each.message] == []
     files = list(samples.glob("**/agents/*.yaml"))
-    assert len(verdict.agents) == len(files) > 0
+    assert files and {name_in(file) for file in files} <= set(verdict.agents)
     for file in (*files, *samples.glob("templates/*.yaml")):
         jsonschema.validate(yaml.safe_load(file.read_text()), agent_schema())
 

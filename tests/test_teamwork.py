@@ -40,7 +40,9 @@ async def test_a_published_event_wakes_its_owners_schedule_once(serve, model):
     server, cast = await serve(members("a") | {"workflows/watch.yaml": file}), Cast(model)
 
     for user, text in (("ada", "Hers"), ("", "One"), ("", "One")):
-        message = messaging_pb2.BusMessage(id=text, payload={"value": text.encode()})
+        message = messaging_pb2.BusMessage(
+            id=text, from_agent="a", payload={"value": text.encode()}
+        )
         request = messaging_pb2.PublishRequest(topic="orders.new", message=message)
         await server.client.loom.Publish(request, metadata=caller(user))
 

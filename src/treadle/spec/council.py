@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from treadle.core.entry_points import PROTOCOLS, PluginError, load, offered
-from treadle.spec.fields import ANY_CASE, Count, NoEffect, Share, Spec, ZeroIsUnset
+from treadle.spec.fields import ANY_CASE, AgentName, Count, NoEffect, Share, Spec, ZeroIsUnset
 from treadle.spec.flows import Merge, RetrySpec, Rounds
 from treadle.spec.problems import did_you_mean
 
@@ -134,7 +134,7 @@ class CouncilSpec(Spec):
 
 class DebateSpec(Spec):
     topic: str = Field(description="What is debated.")
-    agent_ids: tuple[str, ...] = Field(description="From 2 to 50.")
+    agent_ids: tuple[AgentName, ...] = Field(description="From 2 to 50.")
     rounds: Rounds = Field(1, description="At most. It ends early once all agree.")
     moderator_agent_id: str = Field("", description="Sums up. Default: the last positions do.")
     merge_strategy: Annotated[Merge | None, NoEffect("the moderator sums up")] = None
@@ -147,7 +147,7 @@ class DebateSpec(Spec):
 
 class SwarmSpec(Spec):
     question: str = Field(description="What is voted on.")
-    agent_ids: tuple[str, ...] = Field(description="One that is listed twice votes twice.")
+    agent_ids: tuple[AgentName, ...] = Field(description="One that is listed twice votes twice.")
     strategy: Annotated[Strategy, ANY_CASE] = Field("majority", description="How votes count.")
     confidence_threshold: Annotated[Share | None, ZeroIsUnset()] = Field(
         None, description="For the mean of the winner's voters. Default: 0.5 if `weighted`."

@@ -36,6 +36,7 @@ def _lower(value: Any) -> Any:
 
 
 ANY_CASE = BeforeValidator(_lower)
+AgentName = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, lt=2**31), ZeroIsUnset()]
 Percent = Annotated[int, Field(ge=0, le=100), ZeroIsUnset()]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from treadle.spec.fields import ANY_CASE, Count, NoEffect, Share, Spec, ZeroIsUnset
+from treadle.spec.fields import ANY_CASE, AgentName, Count, NoEffect, Share, Spec, ZeroIsUnset
 
 Merge = Annotated[
     Literal["concatenate", "first", "voting", "best", "consensus", "summary"], ANY_CASE
@@ -47,7 +47,7 @@ class GateSpec(Spec):
 
 
 class StageSpec(Spec):
-    agent_id: str = Field(description="An agent, or another workflow.")
+    agent_id: AgentName = Field(description="An agent, or another workflow.")
     prompt_template: str = Field("{{previous}}", description="What it is asked.")
     validation_prompt: str = Field("", description="A question about `{{output}}`, for a model.")
     output_schema: str = Field("", description="A JSON Schema, as JSON text.")
@@ -89,7 +89,7 @@ class IterativeSpec(Spec):
 
 
 class TaskSpec(Spec):
-    agent_id: str = Field(description="An agent, or another workflow.")
+    agent_id: AgentName = Field(description="An agent, or another workflow.")
     prompt: str = Field(description="What it is asked.")
     metadata: dict[str, str] = Field({}, description="Repeated in its result.")
     output_policy: OutputPolicySpec = Field(OutputPolicySpec(), description="As for a stage.")
@@ -106,22 +106,26 @@ class ParallelSpec(_Merging):
 
 class ForkJoinSpec(_Merging):
     prompt: str = Field(description="What each agent is asked.")
-    agent_ids: tuple[str, ...] = Field(min_length=1, description="One may be named many times.")
+    agent_ids: tuple[AgentName, ...] = Field(
+        min_length=1, description="One may be named many times."
+    )
     agent_output_policy: OutputPolicySpec = Field(OutputPolicySpec(), description="For each.")
 
 
 class ConditionalSpec(Spec):
     """Its `branches` and `default_branch` are workflows of their own."""
 
-    condition_agent_id: str = Field(description="Answers with the label of one of `branches`.")
+    condition_agent_id: AgentName = Field(
+        description="Answers with the label of one of `branches`."
+    )
     condition_prompt: str = Field(description="What it is asked.")
     retry_policy: RetrySpec = Field(RetrySpec(), description="Before `default_branch` is taken.")
 
 
 class PairSpec(Spec):
     task: str = Field(description="What is to be written.")
-    driver_agent_id: str = Field(description="Writes.")
-    navigator_agent_id: str = Field(description="Reviews.")
+    driver_agent_id: AgentName = Field(description="Writes.")
+    navigator_agent_id: AgentName = Field(description="Reviews.")
     review_cycles: Rounds = Field(3, description="At most. An approval ends the run sooner.")
     swap_roles: bool = Field(False, description="After each cycle.")
     language: str = Field("", description="Told to both.")
@@ -137,8 +141,8 @@ class LessonSpec(Spec):
 
 class TeachingSpec(Spec):
     objective: str = Field(description="What is to be learnt.")
-    teacher_agent_id: str = Field(description="Teaches, sets the exercises, and grades.")
-    student_agent_id: str = Field(description="Does them.")
+    teacher_agent_id: AgentName = Field(description="Teaches, sets the exercises, and grades.")
+    student_agent_id: AgentName = Field(description="Does them.")
     steps: tuple[LessonSpec, ...] = Field((), description="Default: one, for the objective.")
     iterations_per_step: Rounds = Field(2, description="Tries at each.")
     assessment: Annotated[

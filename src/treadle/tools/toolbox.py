@@ -28,6 +28,9 @@ KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
     *("task", "manage_ephemeral_agents", "send_message", "publish", "read_session"),
     *("shared_memory_read", "shared_memory_write", "top_n_query", "group_by_query"),
 )
+_WHY_LEFT_OUT = dict.fromkeys(
+    ("send_message", "read_session"), "only the copies that a coordinator workflow makes have it"
+)
 
 
 @dataclass
@@ -80,7 +83,8 @@ class Toolbox:
                 continue
             place, installed = definition.place("tools", "builtin", index), offered(TOOLS)
             if name in KNOWLEDGE_TOOLS:
-                report.warn(place, f'"{name}" is left out, as its block is missing or not enabled.')
+                why = _WHY_LEFT_OUT.get(name, "its block is missing or not enabled")
+                report.warn(place, f'"{name}" is left out, as {why}.')
             elif name not in installed:
                 message = f'there is no built-in tool "{name}" in this version, so it is left out.'
                 report.warn(

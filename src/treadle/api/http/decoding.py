@@ -58,7 +58,7 @@ async def read_message(
     await by_size(size, lambda: _fill(message, fields))
     for name, value in request.path_params.items():
         *outer, last = name.split(".")
-        setattr(reduce(getattr, outer, message), last, value)
+        _fill(reduce(getattr, outer, message), {last: value})
 
 
 def field_named(message: Any, name: str) -> FieldDescriptor | None:

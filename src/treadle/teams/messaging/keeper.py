@@ -53,10 +53,6 @@ class MessagingKeeper(TeamKeeper):
         else:
             listed = filter(blueprint.lists, ("publish", *MEMORY_TOOLS))
             functions = [getattr(common, name) for name in listed]
-            for name in filter(blueprint.lists, ("send_message", "read_session")):
-                place = definition.place("tools", "builtin")
-                message = f'"{name}" works only in the copies that a coordinator workflow makes.'
-                blueprint.report.warn(place, message)
         faculty.tools = [FunctionTool(each, self.site.host.threads) for each in functions]
         return faculty if functions else None
 
