@@ -458,7 +458,7 @@ async def test_a_missed_threshold_is_no_quiet_win(server, keys, replies, output)
     result = await swarm(server, *replies, **keys)
 
     if len(output) == 1:
-        assert result.merged_output == output and result.swarm_result.threshold_met
+        assert result.merged_output.lower() == output and result.swarm_result.threshold_met
     else:
         assert result.merged_output.startswith("Threshold not met.")
         assert output in result.merged_output and not result.swarm_result.decision

@@ -67,7 +67,7 @@ async def test_members_follow_their_files_and_none_is_the_default(serve, model):
     files = {"agents/solo.yaml": agent_file("boss", "boss", rom="none", tools=["send_message"])}
     server = await serve(files | team("crew", "boss", "ann") | {"workflows/old.yaml": OLDER})
     cast = Cast(model)
-    assert "works only in the copies" in server.log
+    assert "only the copies that a coordinator" in server.log
     assert 'no file defines an agent "ann"' in (await server.agents())["crew:ann"].error
     assert (await weave(server, "Hi")).agent_id == (await server.agents())["boss"].id
     cast.will("boss", send("ann", "Hi"))

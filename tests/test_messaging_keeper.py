@@ -41,8 +41,9 @@ async def talk(keeper):
 async def test_listeners_hear_what_is_stored_and_a_reader_what_it_lost(keeper):
     heard, bus = [], keeper.bus
 
-    async def listen(owner, topic, message_id, text):
-        heard.append((owner, topic, text, await bus.store.seq_of(owner, message_id)))
+    async def listen(event):
+        seq = await bus.store.seq_of(event.owner, event.text)
+        heard.append((event.owner, event.topic, event.text, seq))
 
     def read_after(seq):
         return anext(bus.follow("ada", Subscription("me", "*", lambda _: True, seq)))

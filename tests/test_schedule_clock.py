@@ -10,6 +10,7 @@ from workflow_support import Cast, line, members, workflow_file
 
 from treadle.app import running
 from treadle.core.errors import TreadleError
+from treadle.core.schedules import Event
 from treadle.spec.settings import load_settings
 from treadle.store.removal import Choice
 from treadle.store.turns import RunFilter
@@ -240,7 +241,7 @@ async def test_what_cannot_start_or_end_is_in_a_bounded_history_with_its_reason(
         assert (await world.schedule()).counts == {"failed": 3, "skipped": 1}
         with pytest.raises(TreadleError, match="stopped"):
             await world.keeper.trigger((await world.schedule()).id, {}, "", skip_if_running=False)
-        await world.keeper.wake(OWNER, "any", "1", "wakes nothing")
+        await world.keeper.wake(Event(OWNER, "any", "1", "wakes nothing"))
         assert await world.runs() == 1
 
 
@@ -250,9 +251,13 @@ async def test_an_event_wakes_its_owners_schedules_once_and_cannot_loop(world):
     world.write(prompt="{{event_topic}}: {{event_text}}", wake_on=["alerts.*"], user="ada")
     world.write("stopped", wake_on=["*"], user="ada")
     async with world.up():
-        wake = world.keeper.wake
+
+        def wake(*fields, **more):
+            return world.keeper.wake(Event(*fields, **more))
+
         await world.engine.registry.set_flags("stopped", stopped=True)
         await wake("bob", "alerts.disk", "1", "not hers")
+        await wake("ada", "alerts.disk", "5", "not with that key", only_agents=("a",))
         await wake("ada", "news", "2", "another topic")
         await asyncio.gather(*(wake("ada", "alerts.disk", "3", "{{date}}") for _ in range(3)))
         await world.settled()
@@ -260,7 +265,8 @@ async def test_an_event_wakes_its_owners_schedules_once_and_cannot_loop(world):
         assert await world.statuses("stopped") == ["failed", "failed"]
 
         async def publishes(_):
-            await wake("ada", "alerts.echo", f"echo {len(world.cast.asked)}", "again")
+            key = f"schedule:{(await world.history())[-1].cause}"
+            await wake("ada", "alerts.echo", f"echo {len(world.cast.asked)}", "again", turn_key=key)
             return "Told them."
 
         world.cast.will("a", *[publishes] * 3)

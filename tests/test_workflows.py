@@ -241,6 +241,7 @@ async def test_a_model_validates_and_invalid_is_not_taken_for_valid(server):
         (["approved"], "abc", "c(b(a(go)))"),
         (["answered", "approved"], "ababc", "Shorter"),
         (["answered", "answered"], "abab", "max_revisions is 1"),
+        (["Yes."], "abc", "c(b(a(go)))"),
         (["denied"], "ab", 'The step "stage-2/gate" failed: default-user rejected it. Shorter'),
     ],
 )
@@ -249,7 +250,8 @@ async def test_a_person_passes_rejects_or_sends_back_a_stage(server, verdicts, o
     for verdict in verdicts:
         asked = await question_of(server, run)
         assert asked.question.startswith("Ship b(a(go") and "c" not in server.cast.order
-        await server.client.decide(asked.id, verdict, "Shorter")
+        decision = (verdict, "Shorter") if verdict.islower() else ("answered", verdict)
+        await server.client.decide(asked.id, *decision)
     ended = await server.client.wait(run.turn.id)
 
     assert "".join(server.cast.order) == order and outcome in (ended.text or ended.error.message)

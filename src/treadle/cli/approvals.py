@@ -8,6 +8,7 @@ from treadle.cli.output import local_time, note, say, say_table
 from treadle.cli.remote import aimed_at, with_client
 from treadle.client import Approval, Client
 from treadle.client.values import Decision
+from treadle.core.entries import GATE_TOOL
 
 _id_argument = click.argument("approval_id", type=TEXT, metavar="ID")
 
@@ -83,9 +84,11 @@ def wording(approval: Approval) -> str:
 def commands_for(approval: Approval, server: str) -> str:
     commands = {
         "call": "`treadle approvals approve {0}` or `treadle approvals deny {0}`",
-        "question": "`treadle approvals answer {} TEXT`",
+        "question": "`treadle approvals answer {0} TEXT`",
         "outcome": "`treadle turns resolve {} done` (or failed, or retry)",
     }
+    if approval.tool == GATE_TOOL:
+        commands["question"] = f"{commands['call']}, or to have it revised {commands['question']}"
     return aimed_at(server, commands[approval.kind].format(approval.id))
 
 

@@ -39,6 +39,7 @@ class Schedule(Struct, frozen=True):
     created_at: float = 0
     updated_at: float = 0
     counts: dict[Status, int] = field(default_factory=dict)  # of its entries that have ended, ever
+    removed_at: float = 0  # when its file last lacked it, if it still does
     wakes: tuple[int, int] = (0, 0)  # an hour since 1970, and the runs that events began in it
 
     @property
@@ -61,7 +62,7 @@ class Firing(Struct, frozen=True, omit_defaults=True):
     started_at: float = 0
     ended_at: float = 0
     variables: dict[str, str] = field(default_factory=dict)  # its own, until the run has them
-    depth: int = 0  # of an event: how many woken runs may have led to it, and one
+    depth: int = 0  # of an event: how many woken runs led to it, and one
 
     @property
     def cause(self) -> str:
@@ -70,3 +71,14 @@ class Firing(Struct, frozen=True, omit_defaults=True):
     @property
     def is_open(self) -> bool:
         return self.status in ("starting", "running")
+
+
+class Event(Struct, frozen=True):
+    """A message that was published on one of a user's topics."""
+
+    owner: str
+    topic: str
+    name: str  # the same each time that its publisher tries
+    text: str
+    only_agents: tuple[str, ...] = ()  # that its publisher's key is limited to
+    turn_key: str = ""  # of the outermost turn, if an agent published it

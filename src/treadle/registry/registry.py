@@ -67,7 +67,8 @@ class Registry(Generic[A]):
     def id_of(self, reference: str) -> str:
         return self._slots[reference].id if reference in self._slots else reference
 
-    def find(self, reference: str) -> Slot[A]:
+    def find(self, reference: str, *, hints: bool = True) -> Slot[A]:
+        """Without `hints` its error names no other agent."""
         slot = self._by_id.get(reference) or self._slots.get(reference)
         if slot and slot.is_listed:
             return slot
@@ -75,14 +76,14 @@ class Registry(Generic[A]):
             raise TreadleError(Code.INVALID_ARGUMENT, "Give an agent's id or name in agent_id.")
         names = [slot.name for slot in self.listed()]
         name = self.name_of(reference)[:200]
-        hint = did_you_mean(name, names) or f" {_known(names)}"
+        hint = (did_you_mean(name, names) or f" {_known(names)}") if hints else ""
         raise TreadleError(Code.NOT_FOUND, f'There is no agent "{name}".{hint}')
 
-    def serving(self, reference: str) -> tuple[str, Built[A]]:
+    def serving(self, reference: str, *, hints: bool = True) -> tuple[str, Built[A]]:
         """The id and the live revision of an agent that takes calls. With no name, the default."""
         if reference == INLINE and self._inline:
             return INLINE, self._inline
-        slot = self.find(reference) if reference else self._default()
+        slot = self.find(reference, hints=hints) if reference else self._default()
         if slot.status == "running" and slot.live:
             return slot.id, slot.live
         code, why, cause = Code.FAILED_PRECONDITION, "", ""

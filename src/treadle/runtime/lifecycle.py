@@ -116,7 +116,7 @@ class Lifecycle:
             await earlier.wait()  # or a crash could bring it back, in front of this one
         if not turn.may_run.is_set():
             if not turn.number:
-                agent_id, _ = self.stage.registry.serving(session.agent_for(turn))
+                agent_id, _ = self._serving()
                 await session.append(turn, Queued(agent_id, turn.question))
             await turn.may_run.wait()
             await session.load()
@@ -140,9 +140,14 @@ class Lifecycle:
             return ending
         return await TurnLoop(session, turn, agent, self.stage.services).run()
 
+    def _serving(self) -> tuple[str, Built[Deployment]]:
+        """A step's error reaches callers who may not know of other agents."""
+        reference = self.session.agent_for(self.turn)
+        return self.stage.registry.serving(reference, hints=not self.turn.question.parent)
+
     async def _start(self) -> Agent:
         session, turn, question = self.session, self.turn, self.turn.question
-        turn.agent_id, self._built = self.stage.registry.serving(session.agent_for(turn))
+        turn.agent_id, self._built = self._serving()
         if question.revision:
             self._built = await self.stage.registry.built(turn.agent_id, question.revision)
         switches = dict(session.switches(turn.agent_id))

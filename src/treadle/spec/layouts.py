@@ -114,6 +114,8 @@ def _workflow(tree: Map) -> Document:
     report, spec = Report(), _block(tree, "spec", required=True)
     if not _block(tree, "metadata").get("name"):
         raise rejected(tree.place, 'the workflow has no name. Add "metadata.name".')
+    check_keys(tree, (*TOP_KEYS, "schedule"), slips := Report())
+    slips.raise_errors()
     own, config = spec.without(*(key for key in spec if key not in _OF_ITS_AGENT)), Map(spec.place)
     config.put("timeout_seconds", Text(_RUN_SECONDS, spec.place), spec.place)
     own.put("config", config, spec.place)

@@ -199,6 +199,7 @@ def _texts(node: Node, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
     elif isinstance(node, Items):
         for item in node:
             yield from _texts(item, path)
-    elif isinstance(node, Map) and path[-1:] not in (("metadata",), ("output_schema",)):
-        for key, value in node.items():
+    elif isinstance(node, Map):
+        is_data = path[-1:] in (("metadata",), ("output_schema",)) and path[-2:-1] != ("branches",)
+        for key, value in () if is_data else node.items():
             yield from _texts(value, (*path, key))

@@ -22,10 +22,16 @@ class ScheduleStore:
     database: Database
 
     async def get(self, schedule_id: str) -> Schedule | None:
-        return await self.database.read(lambda db: _get(db, schedule_id))
+        found = await self.database.read(lambda db: _get(db, schedule_id))
+        return found if found and not found.removed_at else None
 
     async def each(
-        self, owner: str | None, *, every_file: bool = False, after: str = ""
+        self,
+        owner: str | None,
+        *,
+        every_file: bool = False,
+        removed_too: bool = False,
+        after: str = "",
     ) -> AsyncIterator[Schedule]:
         """By id. One owner's, or with None everyone's; and if asked, also those of all files."""
         whose = "?1 IS NULL" if owner is None else "owner = ?1"
@@ -37,7 +43,8 @@ class ScheduleStore:
             rows = await self._rows(query, owner, after, _PAGE)
             for (body,) in rows:
                 after = (schedule := _SCHEDULE.decode(body)).id
-                yield schedule
+                if removed_too or not schedule.removed_at:
+                    yield schedule
             if len(rows) < _PAGE:
                 return
 

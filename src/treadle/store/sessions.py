@@ -74,6 +74,16 @@ class SessionStore:
         found = await self._select("WHERE owner = ? AND id = ? AND deleted_at IS NULL", *key)
         return found[0] if found else None
 
+    async def or_successor(self, key: SessionKey) -> str:
+        """For an id that the server chose: that of a session in its place, once it is deleted."""
+        query = (
+            "SELECT id, number, deleted_at FROM sessions WHERE owner = ?1 "
+            "AND id BETWEEN ?2 AND ?2 || '_~' ORDER BY deleted_at NOT NULL, number DESC LIMIT 1"
+        )
+        for name, number, deleted_at in await self._rows(query, *key):
+            return str(name) if deleted_at is None else f"{key.id}_{number}"
+        return key.id
+
     async def numbered(self, number: int) -> SessionRecord | None:
         """Also a deleted one, until it is purged."""
         found = await self._select(f"WHERE number = ? AND {WHOLE}", number)

@@ -30,6 +30,7 @@ class Errand:
     timeout_seconds: int | None = None  # without its waits for people
     role: str = ""  # of that agent's `ephemeral_agents`
     max_cost: float | None = None
+    context: dict[str, str] | None = None
     call_id: str = ""  # of the tool that it is run by
 
 
@@ -104,6 +105,7 @@ async def _outcome(
     begun = turn.progress.steps.open[step]
     question = Question(
         errand.prompt,
+        errand.context,
         max_rounds=errand.max_rounds,
         timeout_seconds=errand.timeout_seconds,
         # It is the server's for as long as the turn that waits for it is.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from treadle.core.entries import Decided, Noted, Purpose, Stepped
+from treadle.core.entries import Decided, Ended, Noted, Purpose, Stepped
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Usage
 from treadle.core.steps import Steps
@@ -29,7 +29,7 @@ from treadle.teams.errands import Errand, parent_for, run_errand
 from treadle.teams.messaging.keeper import MessagingKeeper
 
 T = TypeVar("T")
-FAILED_STEP = "(failed)"  # the note that names it
+FAILED_STEP, FAILED_TOO = "(failed)", "(failed too)"  # the notes that name them
 _ORCHESTRATOR_SECONDS = 300
 _PAID_ALREADY = {"usage": Usage(), "cost": 0, "unpriced": (), "model_calls": 0, "tool_calls": 0}
 
@@ -37,7 +37,7 @@ _PAID_ALREADY = {"usage": Usage(), "cost": 0, "unpriced": (), "model_calls": 0, 
 class StepFailed(TreadleError):
     def __init__(self, step: str, code: Code, why: str, cause: str = "") -> None:
         super().__init__(code, f'The step "{step}" failed: {why}', cause or "step_failed")
-        self.step = step
+        self.step, self.others = step, list[str]()
 
     @property
     def loggable(self) -> str:
@@ -82,15 +82,24 @@ class Run:
         steps, name = self.turn.progress.steps, self.prefix + step
         assert steps.run is not None
         (agent_id, revision), prompt = steps.run.cast[member], prompt.strip() or "(nothing)"
-        done = self.earlier.ended.get(name)
-        if done and not done.error and done.asked == hash_of(done.agent, prompt):
-            free = msgspec.structs.replace(done, **_PAID_ALREADY)
-            await self.session.append_beside(self.turn, free)
+        done, before = self.earlier.ended.get(name), self.earlier.run
+        if done and before and before.cast.get(member) == (agent_id, revision):
+            asked = hash_of(self.engine.registry.name_of(agent_id), prompt)
+            if done.asked == asked and not _judged(done).error:
+                free = msgspec.structs.replace(done, **_PAID_ALREADY)
+                await self.session.append_beside(self.turn, free)
+        if (await self.engine.registry.built(agent_id, revision)).definition.workflow:
+            terms["context"] = {k: text for k, text in self.variables.items() if k != "input"}
         is_kept = bool(self.turn.question.run and self.turn.question.run.keeps_sessions)
         errand = Errand(
             name, agent_id, prompt, self.prefix + (seat or step), is_kept, revision, **terms
         )
-        return await run_errand(self.engine, self.session, self.turn, errand)
+        try:
+            return _judged(await run_errand(self.engine, self.session, self.turn, errand))
+        except TreadleError as error:
+            if error.cause in ("too_deep", "too_many_steps"):
+                raise self.failure(step, error.message, error.code, error.cause) from None
+            raise
 
     async def must(self, step: str, member: str, prompt: str, **terms: Any) -> Stepped:
         """The same, but raises StepFailed."""
@@ -204,6 +213,16 @@ async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await asyncio.gather(*tasks)
     finally:
         await cancel_and_wait(tasks)
+
+
+def _judged(done: Stepped) -> Stepped:
+    """Last words at a limit, or none at all, are no result."""
+    if done.error or not (done.is_capped or not (done.text.strip() or done.lent_calls)):
+        return done
+    code, why = Code.FAILED_PRECONDITION, "its answer was empty."
+    if done.is_capped:
+        code, why = Code.RESOURCE_EXHAUSTED, "it reached its limit of calls before it was done."
+    return msgspec.structs.replace(done, error=Ended("failed", code, why, "step_unfinished"))
 
 
 def failure_of(done: Stepped) -> StepFailed:

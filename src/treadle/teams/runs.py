@@ -102,7 +102,7 @@ class Runs:
             workflow = (await self.read(order.inline))[0]
             require_variables(workflow, given_by(question))
             for member in workflow.members:
-                self.engine.registry.serving(member)
+                self.engine.registry.serving(member, hints=False)
         return await self._submit(owner, order.session, order.agent_id, question)
 
     async def retry(self, earlier: Turn, key: str) -> Turn:
@@ -111,6 +111,9 @@ class Runs:
         if ended is None or ended.outcome == "completed":
             why = "has completed" if ended else "has not ended"
             raise TreadleError(Code.FAILED_PRECONDITION, f"The run {why}, so it cannot be retried.")
+        if above := question.parent:  # whose limits on tools and spending bind it
+            message = f"This run is a step of {turn_id(above.session, above.turn)}. Retry that."
+            raise TreadleError(Code.FAILED_PRECONDITION, message)
         terms = msgspec.structs.replace(question.run or RunTerms(), retry_of=earlier.number)
         again = Question(
             question.text,

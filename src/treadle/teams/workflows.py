@@ -19,7 +19,7 @@ from treadle.spec.workflow import INLINE_FILE, Workflow, read_inline, schemas_in
 from treadle.teams.flows.pipeline import publish_restart_request
 from treadle.teams.flows.programs import perform
 from treadle.teams.keeper import TeamKeeper
-from treadle.teams.run import FAILED_STEP, Run, StepFailed
+from treadle.teams.run import FAILED_STEP, FAILED_TOO, Run, StepFailed
 from treadle.tools.function import FunctionTool
 from treadle.tools.output import schema_problem
 
@@ -106,7 +106,8 @@ class _Runner(Conductor):
                 Run(engine, session, turn, visit, orchestrators, variables, earlier), workflow.flow
             )
         except StepFailed as failure:
-            await session.append(turn, Noted(FAILED_STEP, failure.step))
+            others = [Noted(FAILED_TOO, failure.others)] if failure.others else []
+            await session.append(turn, Noted(FAILED_STEP, failure.step), *others)
             raise
         metadata = {key: _as_text(value) for key, value in outcome.metadata.items()}
         return Concluded(
@@ -116,7 +117,7 @@ class _Runner(Conductor):
     def _cast(self, workflow: Workflow) -> dict[str, tuple[str, str]]:
         """Raises TreadleError unless every member takes calls."""
         registry = self._keeper.engine.registry
-        serving = {str(name): registry.serving(name) for name in workflow.members}
+        serving = {str(name): registry.serving(name, hints=False) for name in workflow.members}
         return {
             name: (agent_id, built.revision.digest) for name, (agent_id, built) in serving.items()
         }
@@ -128,16 +129,15 @@ class _Runner(Conductor):
         if before is None:
             return Steps(), turn.progress.began_at
         steps = before.progress.steps
-        failed = steps.notes.get(FAILED_STEP, "")
+        failed = {steps.notes.get(FAILED_STEP), *steps.notes.get(FAILED_TOO, ())} - {None}
+        within = tuple(f"{step}{mark}" for step in failed for mark in "/#")
 
         def holds(step: str) -> bool:
-            return not (
-                failed and (step == failed or step.startswith((f"{failed}/", f"{failed}#")))
-            )
+            return not (step in failed or step.startswith(within))
 
         ended = {step: done for step, done in steps.ended.items() if holds(step)}
         notes = {step: value for step, value in steps.notes.items() if holds(step)}
-        return Steps(ended=ended, notes=notes), before.progress.began_at
+        return Steps(steps.run, ended=ended, notes=notes), before.progress.began_at
 
 
 def _as_text(value: Any) -> str:

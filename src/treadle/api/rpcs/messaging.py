@@ -16,7 +16,7 @@ from treadle.api.rpcs.messaging_memory import SharedMemoryRpcs, pattern_in
 from treadle.api.rpcs.questions import checked, require_usable, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import digest_of, turn_id
+from treadle.core.records import SessionKey, digest_of, turn_id
 from treadle.runtime.turn import Turn
 from treadle.store.messaging.topics import Published
 from treadle.teams.messaging.bus import Subscription, matches
@@ -56,6 +56,7 @@ class MessagingRpcs(SharedMemoryRpcs):
                 message.ttl_seconds,
                 json_format.MessageToDict(form),
             ),
+            call.caller.agents,
         )
         return pb.PublishResponse(
             message_id=stored.id, subscriber_count=readers, published_at=int(stored.at * 1000)
@@ -173,7 +174,8 @@ class MessagingRpcs(SharedMemoryRpcs):
         text = with_details(_text_of(request.payload), kind, require_metadata(request.metadata))
         key = call.idempotency_key or secrets.token_hex(16)
         question = Question(headed(sender, text), key=key, traceparent=traceparent_of(call))
-        session = f"inbox_{digest_of(f'{agent} {sender}'.encode())[:20]}"
+        inbox = SessionKey(call.owner, f"inbox_{digest_of(f'{agent} {sender}'.encode())[:20]}")
+        session = await self._engine.sessions.store.or_successor(inbox)
         turn = await self._engine.runtime.submit(
             call.owner, session, agent, checked(question, "payload"), watched=False
         )

@@ -17,6 +17,7 @@ from treadle.cli.chat.turn_view import is_told
 from treadle.cli.output import note
 from treadle.client import Approval, CallError, Client
 from treadle.client.values import Decision
+from treadle.core.entries import GATE_TOOL
 from treadle.core.tasks import cancel_and_wait
 
 _CHOICES: dict[str, dict[str, Decision]] = {
@@ -97,7 +98,8 @@ class Asker:
 def _put(approval: Approval) -> None:
     choices = _CHOICES.get(approval.kind)
     note(wording(approval), fg="yellow", bold=True)
-    note(f"{', '.join(choices)}? " if choices else "Your answer: ", end="", bold=True)
+    free = "yes, no, or what to change: " if approval.tool == GATE_TOOL else "Your answer: "
+    note(f"{', '.join(choices)}? " if choices else free, end="", bold=True)
 
 
 def _understood(line: str, choices: dict[str, Decision] | None) -> tuple[Decision, str] | None:

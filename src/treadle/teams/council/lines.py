@@ -27,18 +27,20 @@ _DRESSING = " \t\r*_`\"'\u201c\u201d,;|{}"
 
 
 def sections(reply: str) -> dict[str, str]:
-    """The text after each label, by the label in lower case. Of several, the last counts."""
+    """The text after each label, by the label in lower case. The last in capitals counts."""
     if len(reply) > 2 * _READ:
         reply = f"{reply[:_READ]}\n{reply[-_READ:]}"
     text = _QUOTED.sub("", reply)  # what it quotes is another's
     if not _LABEL.search(text):
         text = re.sub(r"(?m)^ {0,3}> ?", "", reply)
-    found = {}
+    found, in_capitals = {}, set[str]()
     for label, following in pairwise([*_LABEL.finditer(text), None]):
         assert label is not None
         body = text[label.end() : following.start() if following else None].strip()
-        if first_line(body):
-            found[(label["first"] or label["later"] or label["key"]).lower()] = body
+        name = label["first"] or label["later"] or label["key"]
+        if first_line(body) and (name.isupper() or name.lower() not in in_capitals):
+            found[name.lower()] = body
+            in_capitals |= {name.lower()} if name.isupper() else set()
     return found
 
 

@@ -10,6 +10,7 @@ from treadle.teams.council.lines import confidence_in, first_line, items, key_of
 
 ABSTAIN = "abstain"
 _OPTION = re.compile(r"^[ \t*-]{0,8}\(?([A-Za-z]|\d\d?)[.):][ \t]+(\S.*)$", re.MULTILINE)
+_INLINE_MARK = re.compile(r"(?:,? or)? (?=\(?(?:[A-Za-z]|\d\d?)\) )")  # "A) Go or B) Rust"
 _BETWEEN = re.compile(r"[,;>]\s|\s>\s?|(?<!\d)[,;]")
 _ASIDE = re.compile(r" \(| [-\u2013\u2014] |: |,? because ")  # as in "Rust (it is fast)"
 _MOST_OPTIONS, _MOST_ALTERNATIVES = 100, 20
@@ -25,9 +26,10 @@ class Choices:
     """Each is spelt as the question lists it, or else as it was first voted for."""
 
     def __init__(self, question: str) -> None:
+        question = _INLINE_MARK.sub("\n", question)
         options = [each.groups() for each in islice(_OPTION.finditer(question), _MOST_OPTIONS)]
         marks = [mark.lower() for mark, _ in options]
-        listed = [(mark, first_line(text)) for mark, text in options]
+        listed = [(mark, first_line(text).rstrip("?")) for mark, text in options]
         self._spelt = {key_of(text): text for _, text in reversed(listed)}
         for mark, text in listed:
             if marks.count(mark.lower()) == 1:  # "B", "Option B" and "B) Rust" are all "Rust"

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable
-from itertools import islice
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +22,8 @@ _VALIDATING = (
 )
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _FIRST_WORD = re.compile(r"\W*(valid|yes|true|pass|invalid|no|not|false|fail)\b", re.IGNORECASE)
+_AS_A_KEY = re.compile(r"""\A\W*valid[\s"'*_`]*[:=?]""", re.IGNORECASE)
+_START = re.compile(r"[{\[]")
 _STARTS_TRIED = 20
 
 Check = Callable[[str, Stepped], Awaitable[tuple[str, str]]]  # gives the output, and its flaw
@@ -36,7 +37,7 @@ class Answer(NamedTuple):
 
 class _Verdict(msgspec.Struct):
     valid: bool
-    reason: str = ""
+    reason: str | None = None
 
 
 async def until_usable(
@@ -89,26 +90,42 @@ def is_fatal(answer: Answer, retry: RetrySpec) -> bool:
 
 
 def json_in(text: str) -> str | None:
-    """The whole text, else a fenced block, else the first object or list that parses."""
+    """The first object, or else the first value."""
+    found = list(_values_in(text))
+    return next((each for each in found if each.startswith("{")), found[0] if found else None)
+
+
+def _values_in(text: str) -> Iterator[str]:
+    """The whole text, fenced blocks, then objects and lists. Never a piece of a broken one."""
     for candidate in (text.strip(), *(block.strip() for block in _FENCED.findall(text))):
-        if _json_at(candidate, 0) == candidate:
-            return candidate
-    starts = (found.start() for found in islice(re.finditer(r"[{\[]", text), _STARTS_TRIED))
-    return next(filter(None, (_json_at(text, start) for start in starts)), None)
+        if _reach(candidate, 0) == (len(candidate), True):
+            yield candidate
+    end = 0
+    for _ in range(_STARTS_TRIED):
+        if not (found := _START.search(text, end)):
+            return
+        end, is_whole = _reach(text, found.start())
+        if is_whole:
+            yield text[found.start() : end]
 
 
-def _json_at(text: str, start: int) -> str | None:
+def _reach(text: str, start: int) -> tuple[int, bool]:
+    """How far it reads as JSON from there, and whether that is a whole value."""
     try:
-        return text[start : json.JSONDecoder().raw_decode(text, start)[1]]
+        return json.JSONDecoder(parse_constant=int).raw_decode(text, start)[1], True  # NaN fails
+    except json.JSONDecodeError as error:
+        return len(text) if error.msg.startswith("Unterminated") else error.pos, False
     except (ValueError, RecursionError):
-        return None
+        return len(text), False
 
 
 def _as_json(schema: str, text: str) -> tuple[str, str]:
-    if (found := json_in(text)) is None:
-        return text, "it holds no JSON."
-    problem = output_problem(json.loads(schema), found)
-    return (text, f"{problem}.") if problem else (found, "")
+    problems = []
+    for found in _values_in(text):
+        if not (problem := output_problem(json.loads(schema), found)):
+            return found, ""
+        problems.append((len(found), problem))
+    return text, f"{max(problems)[1]}." if problems else "it holds no whole JSON."
 
 
 async def _objection(run: Run, step: str, policy: OutputPolicySpec, output: str) -> str:
@@ -123,13 +140,16 @@ async def _objection(run: Run, step: str, policy: OutputPolicySpec, output: str)
     else:
         said = await run.consult(step, "judging", _VALIDATING, material, str)
     verdict = _verdict_in(said)
-    return "" if verdict.valid else f"it failed its check. {shorten(verdict.reason, 500)}".strip()
+    reason = shorten(verdict.reason or "", 500)
+    return "" if verdict.valid else f"it failed its check. {reason}".strip()
 
 
 def _verdict_in(said: str) -> _Verdict:
     """Prompts that were written for Loom ask for one word. What is unclear does not pass."""
     try:
-        return msgspec.json.decode(json_in(said) or "", type=_Verdict)
+        return msgspec.json.decode(json_in(said) or "", type=_Verdict, strict=False)
     except msgspec.DecodeError:
-        word = found[1].lower() if (found := _FIRST_WORD.match(said)) else ""
-        return _Verdict(word in ("valid", "yes", "true", "pass"), said)
+        found = _FIRST_WORD.match(_AS_A_KEY.sub("", said))
+        if not (found or "{" in said):  # as in "VALID: it has all three parts"
+            found = _FIRST_WORD.match(said)
+        return _Verdict(bool(found and found[1].lower() in ("valid", "yes", "true", "pass")), said)

@@ -8,6 +8,7 @@ from treadle.spec.flows import ConditionalSpec
 from treadle.teams.flows.checking import until_usable
 from treadle.teams.run import Run, failure_of
 
+_NEGATED = r" (?:not|no|non|never|\w+n t)(?: \w+)?"
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -40,7 +41,9 @@ def label_in(reply: str, labels: Sequence[str]) -> str | None:
         return worded[first]
     text, found = _worded(reply[:10_000]), []
     for words in sorted(worded, key=len, reverse=True):  # "not urgent" hides the "urgent" in it
-        if words in text:
+        if re.search(_NEGATED + re.escape(words), text):
+            text = text.replace(words, "  ")
+        elif words in text:
             text = text.replace(words, "  ")
             found.append(worded[words])
     return found[0] if len(found) == 1 else None

@@ -84,7 +84,9 @@ async def _fan_out(
     errors = {at: error for at, answer in answers.items() if (error := error_of(at, answer))}
     if len(errors) == len(answers):
         first = answers[0]
-        raise failure_of(first.done) if first.done.error else run.failure("task-1", first.flaw)
+        failure = failure_of(first.done) if first.done.error else run.failure("task-1", first.flaw)
+        failure.others = [f"{run.prefix}task-{at + 1}" for at in errors if at]
+        raise failure
     results = [
         result_of(
             answer.done,

@@ -17,7 +17,7 @@ _FORM = (
 
 class Grade(msgspec.Struct):
     score: Annotated[float, msgspec.Meta(ge=0, le=1)]
-    problems: list[str] = []
+    problems: list[str]
     remark: str = ""
 
 

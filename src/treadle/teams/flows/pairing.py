@@ -18,7 +18,7 @@ async def pair_programming(run: Run, keys: PairSpec) -> Outcome:
         listed("The criteria", [run.fill(each) for each in keys.quality_criteria]),
     )
     pair = [keys.driver_agent_id, keys.navigator_agent_id]
-    versions, reviews, results, cycles = [""], [Grade(0)], [], list[dict[str, Any]]()
+    versions, reviews, results, cycles = [""], [Grade(0, [])], [], list[dict[str, Any]]()
     for number in range(1, keys.review_cycles + 1):
         (driver, navigator), code = pair, versions[-1]
         sent_back = (

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from treadle.core.entries import GATE_TOOL
 from treadle.core.errors import Code
 from treadle.core.tool import parse_arguments
 from treadle.spec.flows import GateSpec, IterativeSpec, PipelineSpec, StageSpec
@@ -13,7 +14,11 @@ from treadle.teams.flows.checking import Answer, checked, is_fatal
 from treadle.teams.run import Outcome, Run, failure_of, result_of
 from treadle.tools.function import tool
 
-GATE, RESTART_TOOL = "workflow_gate", "publish_restart_request"
+RESTART_TOOL = "publish_restart_request"
+_AS_VERDICT = {
+    **dict.fromkeys(("y", "yes", "ok", "approve", "approved"), "approved"),
+    **dict.fromkeys(("n", "no", "deny", "denied", "reject", "rejected"), "denied"),
+}
 
 
 @tool(read_only=True)
@@ -158,9 +163,11 @@ class _Line:
             self.run.fill(gate.prompt_template, **filled, output=self.outputs[at]),
         )
         decision = await self.run.ask_person(
-            step, GATE, question, gate.timeout_seconds, gate.request_type
+            step, GATE_TOOL, question, gate.timeout_seconds, gate.request_type
         )
-        verdict = gate.on_timeout if decision.verdict == "expired" else decision.verdict
+        verdict: str = gate.on_timeout if decision.verdict == "expired" else decision.verdict
+        if verdict == "answered":  # some clients can only send text
+            verdict = _AS_VERDICT.get(decision.text.strip(" \n.!").lower(), verdict)
         if verdict in ("approved", "approve"):
             return None
         if verdict == "answered" and self.revisions[at] < gate.max_revisions:

@@ -65,7 +65,7 @@ async def _teach(
     )
     examples = listed("Examples to use", list(map(run.fill, lesson.examples)))
     grader = student if keys.assessment == "self_assessment" else teacher
-    given, questions, answers = Grade(0), [], []
+    given, questions, answers = Grade(0, []), [], []
     for number in range(1, keys.iterations_per_step + 1):
         missed = listed("What the student got wrong last time", given.problems)
         prompt = paragraphs(subject, examples, missed, f"Teach this. {_EXERCISES[keys.assessment]}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from treadle.core.errors import Code, TreadleError
+from treadle.core.schedules import Event
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
 from treadle.store.messaging.topics import Published, TopicStore
@@ -19,7 +20,7 @@ from treadle.teams.messaging.checks import (
 )
 from treadle.teams.messaging.presence import Presence, require_room
 
-Listener = Callable[[str, str, str, str], Awaitable[None]]  # owner, topic, message id, text
+Listener = Callable[[Event], Awaitable[None]]
 
 
 def matches(pattern: str, name: str) -> bool:
@@ -50,23 +51,28 @@ class Bus:
     def subscriptions(self, owner: str) -> list[Subscription]:
         return [each for each in self._subscriptions.get(owner, ()) if not each.is_ended]
 
-    async def publish(self, owner: str, message: Published) -> tuple[Published, int]:
+    async def publish(
+        self, owner: str, message: Published, only_agents: Sequence[str] = (), turn_key: str = ""
+    ) -> tuple[Published, int]:
         """Once for each id, though the listeners hear of every try. Counts its subscribers."""
         require_name("topic", message.topic)
         require_size("The message", len(message.value), MESSAGE_BYTES)
         require_metadata(message.metadata)
         keep = self._engine.spec.communication.keep_messages
-        try:
-            stored = await uninterrupted(self.store.add(owner, message, keep))
-        finally:  # it is stored also if its caller has left
+
+        async def store_and_tell() -> tuple[Published, int]:
+            stored = await self.store.add(owner, message, keep)
             self.presence.changed(owner).fire()
-        if (stored.topic, stored.value) != (message.topic, message.value):
-            problem = "Another message has this id. Give each its own, or leave it out."
-            raise TreadleError(Code.ALREADY_EXISTS, problem, "key_conflict")
-        readers = sum(each.wants(stored) for each in self.subscriptions(owner))
-        for listener in self._listeners:
-            await listener(owner, stored.topic, stored.id, stored.value.decode(errors="replace"))
-        return stored, readers
+            if (stored.topic, stored.value) != (message.topic, message.value):
+                problem = "Another message has this id. Give each its own, or leave it out."
+                raise TreadleError(Code.ALREADY_EXISTS, problem, "key_conflict")
+            readers = sum(each.wants(stored) for each in self.subscriptions(owner))
+            name, text = f"{stored.id} {stored.at}", stored.value.decode(errors="replace")
+            for listener in self._listeners:
+                await listener(Event(owner, stored.topic, name, text, (*only_agents,), turn_key))
+            return stored, readers
+
+        return await uninterrupted(store_and_tell())  # also if its caller leaves
 
     @contextmanager
     def subscribed(self, owner: str, subscription: Subscription) -> Iterator[None]:

@@ -46,7 +46,8 @@ class MessagingKeeper(TeamKeeper):
         definition, faculty, common = blueprint.definition, Faculty(), Tools(self)
         functions: list[Callable[..., Any]]
         if team := definition.team:
-            member, faculty.rom = Member(self, team), team_rom(team)
+            member = Member(self, team, common if blueprint.lists("publish") else None)
+            faculty.rom = team_rom(team)
             functions = [member.send_message, member.publish]
             functions += [] if team.is_led_by_me else [member.read_session]
             functions += [getattr(common, name) for name in MEMORY_TOOLS]

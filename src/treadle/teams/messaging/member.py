@@ -21,7 +21,7 @@ from treadle.teams.messaging.checks import (
 )
 from treadle.teams.messaging.headings import headed, with_details
 from treadle.teams.messaging.post import key_for, refusal
-from treadle.teams.messaging.tools import as_labels
+from treadle.teams.messaging.tools import Tools, as_labels
 from treadle.tools.function import tool
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ def team_rom(team: Team) -> str:
     ending = (
         "You are the coordinator: only what you answer is shown to the user."
         if team.is_led_by_me
-        else "If you send nothing in a turn, your answer is passed on. `read_session` shows what "
-        "the user and the coordinator have said."
+        else "If you send nothing in a turn, your answer goes to whoever wrote to you last, so "
+        "send a result that another waits for. `read_session` shows what the user and the "
+        "coordinator have said."
     )
     return "\n".join(
         [
@@ -56,8 +57,9 @@ def team_rom(team: Team) -> str:
 
 
 class Member:
-    def __init__(self, keeper: "MessagingKeeper", team: Team) -> None:
-        self._keeper, self._team = keeper, team
+    def __init__(self, keeper: "MessagingKeeper", team: Team, own: Tools | None) -> None:
+        """With `own`, it may also publish on its user's topics."""
+        self._keeper, self._team, self._own = keeper, team, own
 
     @tool(idempotent=True, sequential=True)
     async def send_message(
@@ -87,6 +89,8 @@ class Member:
     ) -> str:
         """Send a message to all your teammates. Their answers come later, as new messages."""
         if topic != self._team.topic:
+            if self._own:
+                return await self._own.publish(caller, topic, message, metadata)
             raise ToolError(f'not_found: your team\'s only topic is "{self._team.topic}".')
         if not self._team.reachable:
             raise ToolError("not_found: you have no teammates.")
@@ -132,6 +136,7 @@ class Member:
             require_size("The message", len(message.encode()), MESSAGE_BYTES)
             labels = require_metadata(as_labels(metadata))
             exchange, cause = await self._exchange(caller)
+            await post.require_budget(exchange, team.members)
             text = await post.fitted(exchange, key_for(call), team.me, message)
             topic = team.topic if kind == "broadcast" else ""
             text = headed(team.me, with_details(text, message_type, labels), topic)

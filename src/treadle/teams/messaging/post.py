@@ -1,7 +1,7 @@
 """Carrying a team's messages: each is stored, becomes one turn, and is followed to its end."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, digest_of
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes
+from treadle.runtime.budgets import SPENT
 from treadle.runtime.engine import Engine
 from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
@@ -54,6 +55,24 @@ class Post:
                     continue
             self._follow(letter)
         return refused
+
+    async def require_budget(self, exchange: Exchange, members: Iterable[str]) -> None:
+        """A budget for the coordinator's session counts its members' too. Raises TreadleError."""
+        engine = self._engine
+        live = engine.registry.find(exchange.coordinator, hints=False).live
+        own = live.definition.spec.budget.session if live else None
+        if not (allowances := [each for each in (own, engine.spec.budget.session) if each]):
+            return
+        records = [home := await self.home_of(exchange)]
+        for member in members:
+            found = await engine.sessions.store.get(SessionKey(home.owner, _seat(home, member)))
+            records += [found] if found else []
+        tokens, dollars = sum(each.tokens for each in records), sum(each.cost for each in records)
+        for each in allowances:
+            for most, spent in ((each.tokens, tokens), (each.dollars, dollars)):
+                if most is not None and spent >= most:
+                    message = "The team has spent its budget.session. Give your answer now."
+                    raise TreadleError(Code.RESOURCE_EXHAUSTED, message, SPENT)
 
     async def fitted(self, exchange: Exchange, key: str, sender: str, text: str) -> str:
         """The text, or if it is large, its start and where to read all of it."""
@@ -156,7 +175,7 @@ class Post:
         """Returns the same turn however often it is called, once that is stored."""
         exchange, parent = letter.exchange, letter.exchange.parent
         home = await self.home_of(exchange)
-        session = key_for(home.number, home.created_at, letter.recipient).replace("message", "team")
+        session = _seat(home, letter.recipient)
         if letter.recipient == exchange.coordinator:
             session, parent = home.id, replace(parent, depth=parent.depth - 1)
         question = Question(letter.text, key=letter.key, parent=parent)
@@ -182,6 +201,10 @@ class Post:
             with suppress(TreadleError):  # it was not missed
                 if (await sessions.get(turn.session)).root:
                     await sessions.delete(turn.session, purge=True)
+
+
+def _seat(home: SessionRecord, member: str) -> str:
+    return key_for(home.number, home.created_at, member).replace("message", "team")
 
 
 def _reason(error: TreadleError) -> str:

@@ -11,6 +11,7 @@ from treadle.core.tool import ToolContext, ToolError
 from treadle.knowledge.scene import scene_of
 from treadle.store.messaging.shared import Space, Write
 from treadle.store.messaging.topics import Published
+from treadle.teams.errands import live_turn
 from treadle.teams.messaging import queries
 from treadle.teams.messaging.checks import told_to_model
 from treadle.teams.messaging.memory import OF_A_RUN
@@ -47,7 +48,9 @@ class Tools:
         key, data, labels = f"msg_{caller.idempotency_key}", message.encode(), as_labels(metadata)
         with told_to_model():
             published = Published(key, topic, caller.agent, time.time(), data, labels)
-            await self._keeper.bus.publish(caller.user, published)
+            _, turn = await live_turn(self._keeper.engine, scene_of(caller))
+            outermost = [turn, *turn.ancestors()][-1].question.key
+            await self._keeper.bus.publish(caller.user, published, turn_key=outermost)
         return f'Published on "{topic}".'
 
     @tool(idempotent=True, sequential=True)

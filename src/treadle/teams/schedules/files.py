@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from treadle.core.records import digest_of
 from treadle.core.schedules import Schedule
+from treadle.core.units import DAY
 from treadle.registry.registry import Registry
 from treadle.runtime.deployment import Deployment
 from treadle.store.schedules import ScheduleStore
 from treadle.teams.schedules import rules
+
+_KEPT_SECONDS = 7 * DAY
 
 
 class FileSchedules:
@@ -44,10 +47,12 @@ class FileSchedules:
                 )
         # One that cannot be built keeps its schedule, whose history then says why nothing runs.
         unbuilt = {slot.id for slot in slots if not slot.live}
-        stored = {each.id: each async for each in self._store.each("", every_file=True)}
+        stored = {
+            each.id: each async for each in self._store.each("", every_file=True, removed_too=True)
+        }
         for name, old in stored.items():
             if name not in wanted and old.agent_id not in unbuilt:
-                await self._store.change(name, lambda _: None)
+                await self._store.change(name, partial(_removed, self._now()))
         for name, schedule in wanted.items():
             merged = partial(_merged, schedule, self._now())
             if merged(stored.get(name)) != stored.get(name):
@@ -60,9 +65,19 @@ def afresh(schedule: Schedule) -> Schedule:
     return replace(schedule, nonce=secrets.token_hex(10), counts={}, wakes=(0, 0))
 
 
+def _removed(now: float, old: Schedule | None) -> Schedule | None:
+    """Out of sight, but kept for a while: a change of branch must not lift a pause."""
+    if old is None or (old.removed_at and now - old.removed_at > _KEPT_SECONDS):
+        return None
+    terms = replace(old.terms, enabled=False)
+    return replace(old, terms=terms, next_at=None, removed_at=old.removed_at or now)
+
+
 def _merged(wanted: Schedule, now: float, old: Schedule | None) -> Schedule:
     if old is None or old.owner != wanted.owner:  # one user's history is not another's to read
         return rules.revised(
             None, afresh(replace(wanted, is_paused=bool(old and old.is_paused))), now
         )
-    return rules.revised(old, replace(old, terms=wanted.terms, source=wanted.source), now)
+    return rules.revised(
+        old, replace(old, terms=wanted.terms, source=wanted.source, removed_at=0), now
+    )

@@ -12,7 +12,7 @@ import msgspec
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import digest_of
-from treadle.core.schedules import Firing, Schedule
+from treadle.core.schedules import Event, Firing, Schedule
 from treadle.core.signal import Signal
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes, well_formed
@@ -130,35 +130,36 @@ class ScheduleKeeper(TeamKeeper):
         why = firing.reason if firing else "The schedule was changed meanwhile."
         raise TreadleError(Code.FAILED_PRECONDITION, f"No run was begun. {why}")
 
-    async def wake(self, owner: str, topic: str, message_id: str, text: str) -> None:
-        """For an event that was published. Once for each id; what goes wrong is only logged.
+    async def wake(self, event: Event) -> None:
+        """Once for each event; what goes wrong is only logged.
 
-        Await it before the publisher goes on: a loop is told by the runs that are under way.
+        Await it before the publisher goes on: a loop is told by the run that it is part of.
         """
         if not (limits := self.engine.spec.scheduler).enabled:
             return
+        owner, allowed = event.owner, set(map(self.engine.registry.id_of, event.only_agents))
         try:
             woken = [
                 each.id
                 for each in await self.in_files.synced()
                 if each.owner == owner and each.terms.enabled
-                if any(fnmatchcase(topic, glob) for glob in each.terms.wake_on)
+                if each.agent_id in allowed or not allowed
+                if any(fnmatchcase(event.topic, glob) for glob in each.terms.wake_on)
             ]
-            if not woken:
-                return
-            depth = max((each.depth for _, each in await self.store.open_firings(owner)), default=0)
+            under_way = await self.store.open_firings(owner) if woken and event.turn_key else []
         except TreadleError as error:
             log.error("an event cannot wake the schedules", why=error.loggable)
             return
-        kept = clip_bytes(text := well_formed(text), VARIABLE_BYTES)
-        variables = {EVENT_TOPIC: topic, EVENT_TEXT: kept if kept == text else kept + _CUT}
-        event = Firing(
-            "event", _name(message_id), self.clock(), variables=variables, depth=depth + 1
-        )
+        depths = (each.depth for _, each in under_way if event.turn_key.endswith(each.cause))
+        kept = clip_bytes(text := well_formed(event.text), VARIABLE_BYTES)
+        variables = {EVENT_TOPIC: event.topic, EVENT_TEXT: kept if kept == text else kept + _CUT}
+        name, depth = _name(event.name), max(depths, default=0) + 1
+        firing = Firing("event", name, self.clock(), variables=variables, depth=depth)
 
         def decide(schedule: Schedule, running: int) -> rules.Decided:
-            is_theirs = schedule.owner == owner  # its file may just have changed
-            return rules.on_event(schedule, running, event, limits) if is_theirs else (schedule, [])
+            if schedule.owner != owner:  # its file has just changed
+                return schedule, []
+            return rules.on_event(schedule, running, firing, limits)
 
         for schedule_id in woken:
             try:
@@ -170,7 +171,7 @@ class ScheduleKeeper(TeamKeeper):
 
     async def erase(self, owner: str) -> None:
         """A file's schedule stays as long as its file does, and loses its history."""
-        theirs = [each.id async for each in self.store.each(owner)]
+        theirs = [each.id async for each in self.store.each(owner, removed_too=True)]
         for name in theirs:
             async with self._launcher.lock(name):
                 await self.store.change(
@@ -181,7 +182,7 @@ class ScheduleKeeper(TeamKeeper):
             await self.engine.sessions.store.usage.disown(owner)
 
     async def files(self, owner: str) -> AsyncIterator[tuple[str, bytes]]:
-        async for schedule in self.store.each(owner):
+        async for schedule in self.store.each(owner, removed_too=True):
             fields = msgspec.structs.asdict(schedule)
             del fields["nonce"], fields["wakes"]
             fields["history"] = await self.store.history(schedule.id, 2**31)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
+from treadle.core.records import SessionKey
 from treadle.core.schedules import Firing, Schedule, Status
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import shorten
@@ -92,13 +93,16 @@ class Launcher:
     async def _start(self, schedule: Schedule, firing: Firing, key: str) -> Turn:
         if firing.kind != "trigger":  # whose caller was just admitted
             await self._require_key(schedule)
+        if session := schedule.session:
+            sessions = self._engine.sessions.store
+            session = await sessions.or_successor(SessionKey(schedule.owner, session))
         order = Order(
             schedule.agent_id,
             schedule.inline,
             schedule.terms.variables | firing.variables,
             key,
-            schedule.session,
-            keeps_sessions=bool(schedule.session),
+            session,
+            keeps_sessions=bool(session),
             timeout_seconds=schedule.terms.max_execution_seconds,
         )
         return await Runs(self._engine).start(schedule.owner, order)

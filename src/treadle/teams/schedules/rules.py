@@ -73,7 +73,7 @@ def on_event(schedule: Schedule, running: int, event: Firing, limits: SchedulerS
     woken = schedule.wakes[1] if schedule.wakes[0] == hour else 0
     if event.depth > limits.max_wake_chain:
         why = (
-            f"{limits.max_wake_chain} runs in a row were each woken during the one before, "
+            f"{limits.max_wake_chain} runs in a row were each woken by the one before, "
             "which looks like a loop (scheduler.max_wake_chain)."
         )
         return schedule, [_skipped(event, event.at, why)]
