@@ -24,7 +24,8 @@ from treadle.teams.mermaid import mermaid
 from treadle.testing import Failure, Reply, call, eventually
 from treadle.validation import validate
 
-ANY_ANSWER = """{"score": 1, "choice": 1, "valid": true, "added": [], "fixed": [], "breaking": []}
+ANY_ANSWER = """{"score": 1, "problems": [], "choice": 1, "valid": true,
+"added": [], "fixed": [], "breaking": []}
 POSITION: yes
 VOTE: yes
 CONFIDENCE: 0.9"""

@@ -213,13 +213,13 @@ async def test_an_answer_must_meet_its_schema(server):
         await execute(server, "strict")
     assert (await execute(server, "lenient")).merged_output == 'b({"n": 2})'
     assert (
-        "holds no JSON" in server.cast.prompts("a")[-1]
+        "holds no whole JSON" in server.cast.prompts("a")[-1]
         and '"required"' in server.cast.prompts("a")[-1]
     )
     worn = await execute(server, "lenient")
     assert (worn.merged_output, worn.metadata["validation_warnings"]) == (
         "b(Never)",
-        "stage-1: it holds no JSON.",
+        "stage-1: it holds no whole JSON.",
     )
 
 

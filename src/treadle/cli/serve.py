@@ -48,6 +48,7 @@ def serve(
     from treadle.spec.settings import load_settings
 
     gc.freeze()
+    gc.set_threshold(20_000, 3, 3)  # so that what a turn makes is mostly gone before a collection
     gc.enable()
     if database:
         raise click.ClickException("This version has no PostgreSQL store. Leave --database out.")

@@ -1,5 +1,6 @@
 """What one turn handed to other agents, read from its entries."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ class Steps:
     open: dict[str, Stepping] = field(default_factory=dict)
     ended: dict[str, Stepped] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
+    seats: Counter[str] = field(default_factory=Counter)  # the steps begun in each session
     conclusion: Concluded | None = None
 
     @property
@@ -28,6 +30,7 @@ class Steps:
                 self.run = body
             case Stepping():
                 self.open[body.step] = body
+                self.seats[body.session] += 1
             case Stepped():
                 self.open.pop(body.step, None)
                 self.ended[body.step] = body

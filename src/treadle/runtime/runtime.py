@@ -60,8 +60,12 @@ class Runtime:
         *,
         watched: bool,
         on_busy: OnBusy = "queue",
+        is_first: bool = False,
     ) -> Turn:
-        """With a key that is in use, returns that key's turn. Without a session, makes one."""
+        """With a key that is in use, returns that key's turn. Without a session, makes one.
+
+        `is_first` spares two reads, where neither the key nor the session can be in the store.
+        """
         if question.key:
             asked = msgspec.structs.replace(question, traceparent="")  # a retry has another
             request = msgspec.msgpack.encode((session_id, agent, asked), order="sorted")
@@ -70,10 +74,14 @@ class Runtime:
             _lock(self._arrival_locks, owner, session_id),  # none overtakes a key's look-up
             _lock(self._key_locks, owner, question.key),
         ):
-            turn = await self.with_key(owner, question.key) if question.key else None
+            may_be_known = question.key and not is_first
+            turn = await self.with_key(owner, question.key) if may_be_known else None
             if turn is None:
                 key = SessionKey(owner, session_id or await self._sessions.unused_id(owner))
-                return self._admit(Turn(key, agent, question, watched=watched), on_busy)
+                turn = self._admit(Turn(key, agent, question, watched=watched), on_busy)
+                if is_first and turn.home:
+                    turn.home.take_as_empty()
+                return turn
         if turn.question.request != question.request:
             message = "This idempotency key was used for another request. Give each its own key."
             raise TreadleError(Code.ALREADY_EXISTS, message, "key_conflict")

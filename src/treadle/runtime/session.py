@@ -90,6 +90,9 @@ class Session:
                 conversation.last_seq = record.last_seq
             self.record, self.conversation, self._is_loaded = record, conversation, True
 
+    def take_as_empty(self) -> None:
+        self._is_loaded = True
+
     async def create(self, record: SessionRecord) -> SessionRecord:
         async with self._writing:
             self._is_loaded = False  # in case we are cancelled while the store goes on

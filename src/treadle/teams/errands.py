@@ -101,8 +101,9 @@ def _require_room(engine: Engine, turn: Turn) -> None:
 async def _outcome(
     engine: Engine, session: Session, turn: Turn, errand: Errand, was_begun: bool
 ) -> Stepped:
-    step, runtime = errand.step, engine.runtime
-    begun = turn.progress.steps.open[step]
+    step, runtime, steps = errand.step, engine.runtime, turn.progress.steps
+    begun = steps.open[step]
+    is_first = not (was_begun or errand.is_seat_kept) and steps.seats[begun.session] == 1
     question = Question(
         errand.prompt,
         errand.context,
@@ -121,7 +122,12 @@ async def _outcome(
     try:
         child = await _begun(engine, turn, step, question.key) if was_begun else None
         child = child or await runtime.submit(
-            session.key.owner, begun.session, errand.agent, question, watched=False
+            session.key.owner,
+            begun.session,
+            errand.agent,
+            question,
+            watched=False,
+            is_first=is_first,
         )
         await child.wait()
         if child.failure and not child.progress.ended and _is_passing(child.failure):
