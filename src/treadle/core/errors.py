@@ -30,6 +30,11 @@ class TreadleError(Exception):
         self.message = message
 
     @property
+    def settles_nothing(self) -> bool:
+        """The server is stopping or cannot write, so the work is taken up again later."""
+        return self.cause in ("suspended", "store_failed")
+
+    @property
     def loggable(self) -> str:
         """The message without anything that could quote a conversation."""
         return self.message

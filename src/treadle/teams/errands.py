@@ -130,13 +130,13 @@ async def _outcome(
             is_first=is_first,
         )
         await child.wait()
-        if child.failure and not child.progress.ended and _is_passing(child.failure):
+        if child.failure and not child.progress.ended and child.failure.settles_nothing:
             raise child.failure
     except TreadleError as error:
         if error.cause == "suspended":  # the server is stopping, so this turn is too
             turn.stop(INTERRUPTED)
             raise asyncio.CancelledError from None
-        if _is_passing(error):
+        if error.settles_nothing:
             raise
         return Stepped(
             step, begun.agent, error=Ended("failed", error.code, error.message, error.cause)
@@ -157,8 +157,3 @@ def _traceparent(session: Session, turn: Turn, step: str) -> str:
     own, above = trace_id_of(session.record, turn.number), parent_in(turn.question.traceparent)
     trace_id, flags = (above.trace_id, above.flags) if above else (own, "01")
     return f"00-{trace_id}-{step_span_id(own, step)}-{flags}"
-
-
-def _is_passing(error: TreadleError) -> bool:
-    """So it says nothing of the step."""
-    return error.cause in ("suspended", "store_failed")

@@ -181,7 +181,7 @@ class Run:
             try:
                 await self._messaging.put_for_run(*self._outermost, key, text.encode())
             except TreadleError as error:
-                if error.cause == "store_failed":
+                if error.settles_nothing:
                     raise
                 return error.message
             return ""

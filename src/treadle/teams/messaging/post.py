@@ -21,7 +21,6 @@ from treadle.store.messaging.shared import Space, Write
 from treadle.teams.messaging.headings import headed
 from treadle.teams.messaging.memory import SharedMemory
 
-_PASSING = ("suspended", "store_failed")
 _RETRY_SECONDS = 2
 _PREVIEW_BYTES = 500
 
@@ -49,7 +48,7 @@ class Post:
             try:
                 await self._deliver(letter)
             except TreadleError as error:
-                if error.cause not in _PASSING:  # or it is delivered later, being stored
+                if not error.settles_nothing:  # or it is delivered later, being stored
                     await self.store.withdraw(letter)
                     refused[letter.recipient] = error
                     continue
@@ -140,7 +139,7 @@ class Post:
         try:
             turn = await self._deliver(letter)
         except TreadleError as error:
-            if error.cause in _PASSING or error.code is Code.RESOURCE_EXHAUSTED:
+            if error.settles_nothing or error.code is Code.RESOURCE_EXHAUSTED:
                 raise
             if error.cause == RUN_GONE:
                 return None
@@ -148,7 +147,7 @@ class Post:
             failure = error
         else:
             await turn.wait()
-            if turn.failure and turn.failure.cause in _PASSING and not turn.progress.ended:
+            if turn.failure and turn.failure.settles_nothing and not turn.progress.ended:
                 raise turn.failure
             failure, said = turn.error, turn.progress.answer
         if letter.recipient == exchange.coordinator:
@@ -165,7 +164,7 @@ class Post:
         try:
             said = await self.fitted(exchange, key, sender, said)
         except TreadleError as error:
-            if error.cause in _PASSING:
+            if error.settles_nothing:
                 raise
             start = clip_bytes(said, self._engine.spec.communication.inline_bytes)
             said = f"{start}…\n\nThe rest is left out. {error.message}"

@@ -23,7 +23,6 @@ from treadle.teams.runs import Order, Runs, run_id_of
 from treadle.teams.schedules import rules
 
 _STATUSES: dict[str, Status] = {"completed": "success", "cancelled": "cancelled"}
-_PASSING = ("suspended", "store_failed")  # which leave the entry open, for another try
 _REASON_CHARACTERS = 1_000
 
 
@@ -73,7 +72,7 @@ class Launcher:
             turn = turn or await self._start(schedule, firing, key)
             await turn.require_stored()
         except TreadleError as error:
-            if error.cause in _PASSING:
+            if error.settles_nothing:
                 raise
             log.warning("a schedule cannot start its run", schedule=schedule_id, why=error.loggable)
             failed = replace(firing, status="failed", reason=_reason(error), variables={})
