@@ -1,3 +1,4 @@
+# Try: treadle workflows run council-premortem "We open a second shop in March"
 apiVersion: loom/v1
 kind: Workflow
 metadata:

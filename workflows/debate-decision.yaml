@@ -1,3 +1,4 @@
+# Try: treadle workflows run debate-decision "Should we ship on Fridays?"
 apiVersion: loom/v1
 kind: Workflow
 metadata:

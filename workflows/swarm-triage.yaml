@@ -1,3 +1,4 @@
+# Try: treadle workflows run swarm-triage "Checkout fails for one customer in ten"
 apiVersion: loom/v1
 kind: Workflow
 metadata:
