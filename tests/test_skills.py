@@ -455,9 +455,9 @@ async def test_skills_end_with_an_agents_last_and_one_that_is_always_on_gets_its
     await weave(server, "/glued", session_id="s")
     await server.save("skills/house.yaml", skill_file("house", words(500)))
     await weave(server, "Hi", session_id="s")
-    for size in range(5000, 7000, 200):
+    for size in range(3000, 7000, 100):
         await weave(server, words(size))
-    assert [active(each) for each in model.requests[3:] if each.tools] == [["house"]] * 11
+    assert [active(each) for each in model.requests[3:] if each.tools] == [["house"]] * 41
 
 
 @pytest.mark.slow

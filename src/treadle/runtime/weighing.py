@@ -46,11 +46,11 @@ async def tokens_in_use(session: Session, agent: Agent, reply_tokens: int) -> in
     return await estimate(session, agent)
 
 
-def question_limit(session: Session, agent: Agent) -> int:
+def question_limit(session: Session, agent: Agent, *, is_in_view: bool = False) -> int:
     """What is left for a question when everything before it has been folded."""
     conversation, budget = session.conversation, agent.budget
     room = _unfixed(session, agent, budget.ceiling) - _AROUND_A_MESSAGE
-    if conversation.items or conversation.l2:
+    if is_in_view or conversation.items or conversation.l2:
         room -= budget.summary + _AROUND_L2 + (budget.pins if conversation.pins else 0)
         skills = sum(map(tokens.size_of, conversation.skills.values())) // _BYTES_A_TOKEN
         room -= skills and min(skills, agent.skill_tokens)  # more is dropped as the turn starts
@@ -61,7 +61,12 @@ async def new_question_limit(session: Session, agent: Agent, *, resets: bool) ->
     """It leaves room for the skills that must follow it."""
     limit, active = question_limit(session, agent), () if resets else session.conversation.skills
     owed = await agent.skills.owed_tokens(active, agent.model.window) if agent.skills else 0
-    return max(limit - int(owed / BRIEFING_SHARE) - bool(owed), min(limit, _LEAST_QUESTION))
+    if not owed:
+        return limit
+    beside = int(owed / BRIEFING_SHARE) + _AROUND_A_MESSAGE
+    return max(
+        question_limit(session, agent, is_in_view=True) - beside, min(limit, _LEAST_QUESTION)
+    )
 
 
 async def result_limit(session: Session, agent: Agent, calls: int) -> int:
