@@ -254,6 +254,7 @@ def test_any_file_is_built_or_rejected_and_never_a_bug(tree, under, cut):
         assert not any("a bug in Treadle" in problem.message for problem in found.problems())
 
 
+@pytest.mark.slow
 def test_every_agent_and_template_of_looms_samples_loads(monkeypatch):
     def name_in(file):
         written = yaml.safe_load(file.read_text())

@@ -259,6 +259,7 @@ async def test_a_missing_extra_is_a_warning_with_the_command(tmp_path, monkeypat
     )
 
 
+@pytest.mark.slow
 async def test_agents_query_and_their_backend_file_reloads(serve, model, tmp_path):
     shop = make_shop(tmp_path / "shop.db")
     backend = "kind: Backend\nname: shop\ntype: sqlite\ndatabase:\n  dsn: ${SHOP}\n"

@@ -129,6 +129,7 @@ async def test_graphql_reads_unless_writes_are_allowed(api, tmp_path):
     assert '"adopt": 1' in await writer.text("graphql_mutation", query="mutation { adopt }")
 
 
+@pytest.mark.slow
 async def test_folder_mcp_and_rest_backends_serve_turns(serve, model, api):
     mcp = {"mcp": mock() | {"args": ["-IS", "out/server"], "required": True}}
     rest = {"base_url": api.url, "auth": {"token": "${T}"}, "health_check": {"endpoint": "up"}}

@@ -40,6 +40,7 @@ def is_stopped(project):
     return True
 
 
+@pytest.mark.slow
 async def test_a_first_run_explains_itself_and_a_second_goes_on(treadle, project, model, tmp_path):
     async with treadle.started(*RUN, stdin=DEVNULL) as process:
         out, err = await process.communicate()

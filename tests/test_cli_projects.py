@@ -14,6 +14,7 @@ def treadle(tmp_path):
     return Treadle(cwd=tmp_path)
 
 
+@pytest.mark.slow
 async def test_a_starter_project_is_valid_and_its_tool_works(treadle, tmp_path, model):
     made = await treadle("init", "my shop")
     checked = await treadle("validate", "--strict", "--json", "my shop")
@@ -38,6 +39,7 @@ async def test_init_neither_overwrites_nor_hides_a_file(treadle, tmp_path):
     assert "Cannot write" in (await treadle("init", ".gitignore/below", status=1)).err
 
 
+@pytest.mark.slow
 async def test_validate_fails_on_errors_and_if_strict_on_warnings(treadle, tmp_path):
     (tmp_path / "odd.yaml").write_text(agent_file("odd", zebra=1))
     (tmp_path / "bad.yaml").write_text(agent_file("bad", sytem_prompt="x"))
@@ -65,6 +67,7 @@ async def test_the_included_agents_have_no_warnings(treadle):
     assert {name.partition(":")[0] for name in checked["agents"]} == {file.stem for file in files}
 
 
+@pytest.mark.slow
 async def test_the_calculators_tools_give_exact_results_or_refuse(tmp_path, model):
     cases = [
         (call("calculate", {"expression": "0.1 + 0.2 * sqrt(4) - 2^3"}), "-7.5"),

@@ -88,6 +88,7 @@ def texts(seen):
     return replies
 
 
+@pytest.mark.slow
 async def test_it_goes_on_through_cuts_and_restarts_without_gaps_or_repeats(serve, model):
     server = await serve(with_tools(SHOP, "refund"))
     rest = asyncio.Event()

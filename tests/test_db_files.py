@@ -217,6 +217,7 @@ def test_a_store_with_a_flaw_can_still_be_backed_up(store):
     assert "entry 2 is missing" in run("restore", "b.db")
 
 
+@pytest.mark.slow
 def test_any_spoilt_page_is_found_and_never_copied(store, tmp_path):
     run("backup", "good.db")
     good, bad, copy = (tmp_path / f"{name}.db" for name in ("good", "bad", "copy"))

@@ -71,6 +71,7 @@ async def test_a_new_project_is_sound_and_nothing_is_made(tmp_path, provider):
         assert phrase in result.out
 
 
+@pytest.mark.slow
 async def test_each_fault_has_its_fix_and_no_secret_is_printed(tmp_path, provider):
     coder = {"tools": {"builtin": ["run_python"]}, "config": {"allow_code_execution": True}}
     files = {

@@ -103,6 +103,7 @@ def fill(loom):
     loom.say("no-such-session", *chat())
 
 
+@pytest.mark.slow
 async def test_sessions_come_in_whole_and_go_on(server, source, model):
     with Loom(source) as loom:
         fill(loom)

@@ -106,6 +106,7 @@ async def test_a_start_that_is_refused_its_port_resumes_no_turn(serve, model):
     assert kinds == ["started", "resumed", "reply", "ended"]
 
 
+@pytest.mark.slow
 async def test_the_first_start_makes_a_private_key_away_from_the_data(serve, model, tmp_path):
     env = {"TREADLE_DB_KEY": "", "XDG_CONFIG_HOME": str(tmp_path / "config")}
     await refuses_to_start(Server(tmp_path, env=env | {"TREADLE_IN_CONTAINER": "1"}), "container")

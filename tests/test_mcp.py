@@ -96,6 +96,7 @@ async def test_tools_their_schemas_and_their_results(serve, model):
         assert private not in server.log
 
 
+@pytest.mark.slow
 async def test_servers_that_die_stall_or_never_start(serve, model, tmp_path):
     pids, silent = tmp_path / "pids", tmp_path / "silent"
     servers = {

@@ -48,6 +48,7 @@ async def remote():
     await mock.runner.cleanup()
 
 
+@pytest.mark.slow
 async def test_sessions_statuses_and_outages(serve, model, remote):
     url = f"http://127.0.0.1:{remote.port}/mcp?key=in-the-url"
     servers = {

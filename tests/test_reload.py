@@ -90,6 +90,7 @@ async def test_a_configmap_swap_is_noticed(serve):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 async def test_git_checkout_switches_agents_prompts_and_templates(serve):
     template = "kind: AgentTemplate\nmetadata: {name: t}\nspec: {system_prompt_file: prompts/p.md}"
     files = {"templates/t.yaml": template, PATH: "metadata: {name: support}\nextends: t"}
@@ -163,6 +164,7 @@ async def test_a_file_that_never_loaded_is_listed_and_harms_no_other(serve):
         await ask(server, "Hi", agent="new")
 
 
+@pytest.mark.slow
 async def test_a_deleted_file_retires_its_agent_and_keeps_its_sessions(serve):
     server = await serve(one_agent(prompt="here"))
     first = await ask(server, "Hi")

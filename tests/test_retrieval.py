@@ -44,6 +44,7 @@ async def use(server, model, name, session="s", **arguments):
     return model.requests[-1].texts[-1]
 
 
+@pytest.mark.slow
 async def test_a_large_result_is_a_stub_that_can_be_paged_searched_and_queried(serve, model):
     env = {"TREADLE_LIMITS_QUERY_SECONDS": "2"}
     server = await serve(with_tools(SHOP, "orders", **WINDOW), env=env)
@@ -211,6 +212,7 @@ def test_the_index_reads_escapes_in_json_and_only_there(text):
     assert re.search(r"\breports", "".join(passages.passages(text)))
 
 
+@pytest.mark.slow
 async def test_operators_search_inspect_pin_compact_and_fork(serve, model):
     server = await serve(one_agent(**WINDOW))
     llm = Windowed(model, 8000)

@@ -42,6 +42,7 @@ async def start(server, session, user="default-user"):
     return (await server.client.turns.StartTurn(request, metadata=[("x-user-id", user)])).turn
 
 
+@pytest.mark.slow
 async def test_each_problem_comes_with_what_helps_and_goes_when_it_is_mended(serve, model):
     files = with_tools(SHOP, "refund")
     server = await serve(files)

@@ -134,6 +134,7 @@ def test_a_cut_off_or_missing_file_is_reported_and_never_replaced(tmp_path, size
     assert files() == before
 
 
+@pytest.mark.slow
 async def test_damage_fails_only_the_calls_that_meet_it_and_stops_a_start(serve, model):
     server = await serve(one_agent())
     path, model.otherwise = server.data / "treadle.db", "OK."

@@ -196,6 +196,7 @@ async def test_whatever_a_tool_does_the_model_gets_a_usable_result(shop, model):
     assert grouped == "Error: ValueError: a child failed"
 
 
+@pytest.mark.slow
 async def test_a_tool_that_will_not_stop_holds_up_nothing(shop, model):
     server = await shop({"TREADLE_LIMITS_TOOL_THREADS": "1"})
     model.will(call("stubborn"), "Hello.")
