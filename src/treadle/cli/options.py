@@ -125,9 +125,20 @@ class ListingGroup(click.Group):
         return super().parse_args(ctx, args)
 
 
-def as_variables(
+def _as_variables(
     context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, str]:
     if not all(pair.find("=") > 0 for pair in pairs):
         raise click.BadParameter("write each as NAME=VALUE.")
     return dict(pair.split("=", 1) for pair in pairs)
+
+
+var_option = click.option(
+    "--var",
+    "variables",
+    type=TEXT,
+    multiple=True,
+    callback=_as_variables,
+    metavar="NAME=VALUE",
+    help="Fills {{NAME}} in this run.",
+)

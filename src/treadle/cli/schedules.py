@@ -10,7 +10,7 @@ from treadle._proto.loom.v1 import schedule_pb2 as loom
 from treadle._proto.treadle.v1 import schedules_pb2 as pb
 from treadle.cli.confirming import confirm, destructive
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, as_variables, json_option, server_option
+from treadle.cli.options import TEXT, ListingGroup, json_option, server_option, var_option
 from treadle.cli.output import CommandError, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
@@ -117,15 +117,7 @@ async def resume(client: Client, as_json: bool, reference: str) -> None:
 
 @schedules.command()
 @_id_argument
-@click.option(
-    "--var",
-    "variables",
-    type=TEXT,
-    multiple=True,
-    callback=as_variables,
-    metavar="NAME=VALUE",
-    help="Fills {{NAME}} in this run.",
-)
+@var_option
 @with_client
 async def trigger(client: Client, as_json: bool, reference: str, variables: dict[str, str]) -> None:
     """Begin a run now, also if it is paused or not enabled, and print the run's id."""

@@ -16,10 +16,10 @@ from treadle.cli.options import (
     INT32_MAX,
     TEXT,
     ListingGroup,
-    as_variables,
     json_option,
     limit_option,
     server_option,
+    var_option,
 )
 from treadle.cli.output import local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
@@ -62,15 +62,7 @@ async def list_workflows(client: Client, as_json: bool) -> None:
 @workflows.command()
 @_name_argument
 @click.argument("text", type=TEXT, required=False, metavar="[INPUT]")
-@click.option(
-    "--var",
-    "variables",
-    type=TEXT,
-    multiple=True,
-    callback=as_variables,
-    metavar="NAME=VALUE",
-    help="Fills {{NAME}}.",
-)
+@var_option
 @click.option(
     "--timeout", type=click.IntRange(1, INT32_MAX), metavar="SECONDS", help="For the whole run."
 )
