@@ -5,6 +5,7 @@ import asyncio
 from treadle.core.logs import log_bug
 from treadle.knowledge.faculty import Site
 from treadle.runtime.engine import Engine
+from treadle.teams.authoring.keeper import AuthoringKeeper
 from treadle.teams.delegation.keeper import DelegationKeeper
 from treadle.teams.keeper import TeamKeeper
 from treadle.teams.messaging.keeper import MessagingKeeper
@@ -16,6 +17,7 @@ _KINDS: tuple[type[TeamKeeper], ...] = (
     DelegationKeeper,
     MessagingKeeper,
     ScheduleKeeper,
+    AuthoringKeeper,
 )
 
 

@@ -27,6 +27,7 @@ KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
     *("search_documents", "final_answer", "present_plan"),
     *("task", "manage_ephemeral_agents", "send_message", "publish", "read_session"),
     *("shared_memory_read", "shared_memory_write", "top_n_query", "group_by_query"),
+    "agent_management",
 )
 _WHY_LEFT_OUT = dict.fromkeys(
     ("send_message", "read_session"), "only the copies that a coordinator workflow makes have it"

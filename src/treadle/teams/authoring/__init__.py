@@ -1,0 +1,1 @@
+"""Agents that write agents: the tool `agent_management`."""
