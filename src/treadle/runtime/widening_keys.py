@@ -12,6 +12,7 @@ from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.mcp import McpToolsSpec
 from treadle.spec.observability import ObservabilitySpec
 from treadle.spec.patterns import PatternsSpec
+from treadle.spec.rollout import RolloutSpec
 from treadle.spec.skills import SkillsSpec
 from treadle.spec.tasks import TaskBoardSpec
 from treadle.spec.workspace import FolderSpec
@@ -49,8 +50,8 @@ _LIMITS = "max_turns max_tool_executions max_iterations timeout_seconds"
 # Keys that have no effect need no class.
 KEYS: Mapping[type[Spec], Mapping[str, Wider]] = {
     agent.AgentSpec: _keys(
-        never="name description system_prompt rom",
-        apart="metadata backend backend_path patterns_dir",
+        never="name description system_prompt rom patterns_dir",
+        apart="metadata backend backend_path checks rollout",
         set="system_prompt_file",
         changed="active_provider",
         only="allowed_providers",
@@ -166,6 +167,10 @@ KEYS: Mapping[type[Spec], Mapping[str, Wider]] = {
         apart="tools",
     ),
     delegation.TemplateLimitsSpec: _keys(changed=_LIMITS),  # unset, they are its agent's
+    RolloutSpec: _keys(
+        higher="share max_error_rate max_cost max_latency_seconds max_cost_ratio max_latency_ratio",
+        lower="min_turns min_seconds",
+    ),
     ObservabilitySpec: _keys(never="tags", on="export_traces export_metrics"),
 }
 

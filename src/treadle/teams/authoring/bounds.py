@@ -9,6 +9,7 @@ from treadle.registry.compiler import Built
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.turn import Turn
+from treadle.spec.layouts import Document
 from treadle.spec.problems import Problem
 from treadle.spec.tree import Items, Map, Node, Text
 from treadle.spec.variables import has_placeholder
@@ -25,12 +26,17 @@ _HOMES = {
     ("metadata", "patterns_dir"): "patterns",
     ("config", "skills", "skills_dir"): "skills",
 }
+_FOR_VARIABLES = [
+    *[("system_prompt",), ("description",)],
+    *(("backend", "config", key) for key in ("dsn", "base_url", "endpoint", "headers")),
+    *(("backend", "config", "auth", key) for key in ("token", "username", "password")),
+]
 
 
 def stray_files(body: Map, in_use: Collection[str]) -> Iterator[Problem]:
     """Building a draft reads the files that it names, and runs Python ones, before any approval."""
-    for keys, home in _HOMES.items():
-        for text in _texts_at(body, keys):
+    for keys, text in _texts(body, ()):
+        if home := _HOMES.get(keys):
             written = text.rpartition(":")[0] if home == "tools" else text
             path = posixpath.normpath(written.replace("\\", "/"))
             if has_placeholder(text) or not (path.split("/")[0] == home or path in in_use):
@@ -39,10 +45,20 @@ def stray_files(body: Map, in_use: Collection[str]) -> Iterator[Problem]:
                 yield Problem(text.place, f'a draft\'s "{keys[-1]}" must lie in {home}/. {fix}')
 
 
+def stray_variables(document: Document, readable: Collection[str]) -> Iterator[Problem]:
+    """Elsewhere, an error or a warning could quote the value to the model."""
+    for root in (document.body, document.parameters):
+        for keys, text in _texts(root, ()):
+            is_free = root is document.body and any(keys[: len(e)] == e for e in _FOR_VARIABLES)
+            if not is_free and any(f"${{{name}" in text for name in readable):
+                where = "the prompt, the description, and a backend's address, auth or headers"
+                yield Problem(text.place, f"a draft may use a variable only in {where}.")
+
+
 def require_other(engine: Engine, turn: Turn, name: str) -> None:
     """An agent cannot promote itself, nor those that it works for or through."""
     registry = engine.registry
-    live = {slot.id: slot.live for slot in registry.listed() if slot.live}
+    live = {slot.id: built for slot in registry.listed() if (built := slot.live or slot.candidate)}
     target = agent_id(name)
     if target == turn.agent_id:
         raise _refused("an agent cannot change itself")
@@ -80,11 +96,12 @@ def _refused(why: str) -> ToolError:
     return ToolError(f"refused: {why}. Ask the user to edit the file. Nothing was done.")
 
 
-def _texts_at(node: Node, keys: tuple[str, ...]) -> Iterator[Text]:
+def _texts(node: Node, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Text]]:
     if isinstance(node, Items):
         for item in node:
-            yield from _texts_at(item, keys)
-    elif isinstance(node, Map) and keys:
-        yield from _texts_at(node.get(keys[0]), keys[1:])
-    elif isinstance(node, Text) and node and not keys:
-        yield node
+            yield from _texts(item, keys)
+    elif isinstance(node, Map):
+        for key, value in node.items():
+            yield from _texts(value, (*keys, key))
+    elif node:
+        yield keys, node

@@ -1,8 +1,9 @@
 """From what a model wrote to a revision that could be deployed, or to what is wrong with it."""
 
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
@@ -67,17 +68,22 @@ async def planned(engine: Engine, turn: Turn, text: str) -> Draft:
         raise _invalid(text, _UNNAMED, [Problem(document.place, f"the name is unusable. {fix}")])
     bounds.require_other(engine, turn, name)
     live = slot.live if slot else None
-    if strays := list(bounds.stray_files(document.body, live.revision.files if live else ())):
+    readable = engine.spec.server.rpc_variables
+    if strays := [
+        *bounds.stray_files(document.body, live.revision.files if live else ()),
+        *bounds.stray_variables(document, readable),
+    ]:
         raise _invalid(text, _UNNAMED, strays)
     path = _path_for(document, name, live)
     plan = await engine.registry.plan({path: text.encode()})
+    problems = [_without_values(each, readable) for each in plan.problems]
     if (built := plan.built) is None:
-        raise _invalid(text, path, plan.problems)
+        raise _invalid(text, path, problems)
     if built.name != name:
         fix = 'Write "metadata.name" without a variable or a parameter.'
         raise _invalid(text, _UNNAMED, [Problem(document.place, f"the name is unusable. {fix}")])
     bounds.require_no_author(built)
-    problems = [*plan.problems, *_casting(engine, built)]
+    problems += _casting(engine, built)
     if any(not each.is_warning for each in problems):
         raise _invalid(text, path, problems)
     wider = await in_daemon_thread(lambda: widenings(live, built))
@@ -123,6 +129,15 @@ def _casting(engine: Engine, built: Built[Deployment]) -> list[Problem]:
     definitions[built.name] = built.definition
     found = casting_problems(definitions, {agent_id(name): name for name in definitions})
     return [problem for name, problem in found if name == built.name]
+
+
+def _without_values(problem: Problem, variables: Iterable[str]) -> Problem:
+    """A backend's message may name the file that its address stands for."""
+    message = problem.message
+    for name in variables:
+        if value := os.environ.get(name):
+            message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", f"${{{name}}}", message)
+    return replace(problem, message=message)
 
 
 def _invalid(text: str, path: str, problems: Iterable[Problem]) -> ToolError:

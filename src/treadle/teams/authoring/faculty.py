@@ -1,6 +1,5 @@
 """The tool `agent_management`, with Loom's arguments."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -53,9 +52,9 @@ _INSTEAD = {
 
 class Authoring(Faculty):
     def __init__(
-        self, engine: Callable[[], Engine], changing: asyncio.Lock, threads: ToolThreads
+        self, engine: Callable[[], Engine], threads: ToolThreads
     ) -> None:
-        self._engine, self._changing = engine, changing
+        self._engine = engine
         tool = FunctionTool(self.manage, threads, TOOL)
         # Run again after a restart, it goes on waiting, or finds in the journal that it is done.
         tool.contract = Contract(idempotent=True, sequential=True, timeout=NO_TIMEOUT)
@@ -122,7 +121,7 @@ class Authoring(Faculty):
         if action == "validate":
             draft = await planned(engine, turn, as_text(config))
             return {"valid": True, "grants": draft.widenings, "warnings": draft.warnings}
-        change = Change(engine, session, turn, caller, self._changing)
+        change = Change(engine, session, turn, caller)
         if action != "delete":
             return await change.deploy(action, as_text(config), name)
         if kind not in ("agent", "workflow"):

@@ -1,8 +1,6 @@
 """Which agents can write agents."""
 
-import asyncio
-
-from treadle.knowledge.faculty import Blueprint, Faculty, Site
+from treadle.knowledge.faculty import Blueprint, Faculty
 from treadle.teams.authoring.bounds import TOOL
 from treadle.teams.authoring.faculty import Authoring
 from treadle.teams.keeper import TeamKeeper
@@ -11,10 +9,6 @@ from treadle.tools.policy import is_named
 
 class AuthoringKeeper(TeamKeeper):
     """It stores nothing: what was asked, approved and done is in the journal of the session."""
-
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._changing = asyncio.Lock()
 
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
         if not blueprint.lists(TOOL):
@@ -26,4 +20,4 @@ class AuthoringKeeper(TeamKeeper):
                     definition.place("tools", "contracts", pattern),
                     f'"{TOOL}" is never read-only. Name only the tools that are.',
                 )
-        return Authoring(lambda: self.engine, self._changing, self.site.host.threads)
+        return Authoring(lambda: self.engine, self.site.host.threads)

@@ -65,8 +65,11 @@ async def read(engine: Engine, kind: Kind, name: str) -> str:
 def _summary(slot: Slot[Deployment]) -> dict[str, Any]:
     about = slot.live.definition.shown.description if slot.live else ""
     summary = {"name": slot.name, "description": shorten(about, 200), "status": slot.status}
-    if slot.record and slot.record.candidate:
-        summary["newer_revision"] = slot.record.stage
+    if slot.record and slot.stage:
+        summary["newer_revision"] = slot.stage
+        newer = slot.candidate.definition if slot.candidate else None
+        if slot.record.note and newer and newer.shown == newer.spec:  # as it may quote an answer
+            summary["why"] = slot.record.note
     return summary
 
 
