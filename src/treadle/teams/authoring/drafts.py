@@ -32,9 +32,14 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _UNNAMED = "draft.yaml"
 
 
+class Invalid(ToolError):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(["invalid_config: nothing was done. Mend this:", *problems]))
+        self.problems = problems
+
+
 @dataclass(frozen=True)
 class Draft:
-    text: str
     built: Built[Deployment]
     slot: Slot[Deployment] | None  # of the agent that has its name now
     widenings: list[str]
@@ -87,7 +92,7 @@ async def planned(engine: Engine, turn: Turn, text: str) -> Draft:
     if any(not each.is_warning for each in problems):
         raise _invalid(text, path, problems)
     wider = await in_daemon_thread(lambda: widenings(live, built))
-    return Draft(text, built, slot, wider, _worded(text, path, problems))
+    return Draft(built, slot, wider, _worded(text, path, problems))
 
 
 def _document(engine: Engine, text: str) -> Document:
@@ -140,9 +145,8 @@ def _without_values(problem: Problem, variables: Iterable[str]) -> Problem:
     return replace(problem, message=message)
 
 
-def _invalid(text: str, path: str, problems: Iterable[Problem]) -> ToolError:
-    listing = "\n".join(_worded(text, path, problems))
-    return ToolError(f"invalid_config: nothing was done. Mend this, and try again.\n{listing}")
+def _invalid(text: str, path: str, problems: Iterable[Problem]) -> Invalid:
+    return Invalid(_worded(text, path, problems))
 
 
 def _worded(text: str, path: str, problems: Iterable[Problem]) -> list[str]:

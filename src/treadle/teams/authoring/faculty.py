@@ -12,7 +12,7 @@ from treadle.runtime.kit import NO_TIMEOUT
 from treadle.teams.authoring import reading
 from treadle.teams.authoring.bounds import TOOL
 from treadle.teams.authoring.changing import Change
-from treadle.teams.authoring.drafts import Config, as_text, planned
+from treadle.teams.authoring.drafts import Config, Invalid, as_text, planned
 from treadle.teams.authoring.manual import keys_under
 from treadle.teams.errands import live_turn
 from treadle.tools.function import FunctionTool
@@ -119,7 +119,10 @@ class Authoring(Faculty):
                 return await reading.read(engine, kind, name)
         session, turn = await live_turn(engine, scene_of(caller))
         if action == "validate":
-            draft = await planned(engine, turn, as_text(config))
+            try:
+                draft = await planned(engine, turn, as_text(config))
+            except Invalid as invalid:  # which is no failure of the tool, to be held against it
+                return {"valid": False, "problems": invalid.problems}
             return {"valid": True, "grants": draft.widenings, "warnings": draft.warnings}
         change = Change(engine, session, turn, caller)
         if action != "delete":
