@@ -34,6 +34,7 @@ FOR_OPERATORS = """
     GetServerConfig GetStorageStatus GetStatus GetTLSStatus RenewCertificate
     PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
     ListAllSessions CountSessionsByUser GetSystemStats
+    GetDeployment ListRevisions DiffRevisions RollBack Promote PlanAgent ApplyAgent ReplayTurns
     LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
 """.split()
 # Their reply depends on whether the data that they name is the caller's.

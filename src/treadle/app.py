@@ -28,17 +28,22 @@ from treadle.registry.registry import Registry
 from treadle.runtime.afterwork import Afterwork
 from treadle.runtime.approvals import Approvals
 from treadle.runtime.budgets import Budgets
+from treadle.runtime.canary import Canaries
+from treadle.runtime.checking import Checker
 from treadle.runtime.deployment import AgentBuilder, Deployment
 from treadle.runtime.engine import Engine
+from treadle.runtime.gatekeeper import Gatekeeper
 from treadle.runtime.inspection import Inspection
 from treadle.runtime.memory import Memory
 from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.releases import Releases
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.scenes import Visits
 from treadle.runtime.services import Services
 from treadle.runtime.session import SessionCache
 from treadle.runtime.sessions import Sessions
+from treadle.runtime.trials import Trials
 from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqliteAgentStore
@@ -115,14 +120,16 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             session_store, models, memory, tables, spec.limits, toolbox.host, search, afterwork
         )
         visits = Visits(registry, services)
-        runtime = Runtime(registry, cache, services)
+        canaries = Canaries(registry, agent_store)
+        runtime = Runtime(registry, cache, services, canaries)
         sessions = Sessions(
             session_store, cache, memory, afterwork, spec.storage.retention.keep_deleted_days
         )
         retention = Retention(
             sessions, artifacts, AuditStore(database), knowledge, spec.storage.retention
         )
-        tally = Tally()
+        trials, tally = Trials(runtime, sessions), Tally()
+        gatekeeper = Gatekeeper(registry, agent_store, Checker(trials, visits))
         await stack.enter_async_context(exporting(settings, cache, session_store, registry, tally))
         stack.push_async_callback(runtime.drain, 0)
         try:
@@ -160,6 +167,8 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             retention,
             knowledge,
             visits,
+            trials,
+            Releases(registry, agent_store, gatekeeper, canaries, spec.limits),
             tally,
             time.time(),
         )

@@ -54,12 +54,12 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
             raise StartupError(error.message) from None
         for listener in listeners:
             await listener.start()
-        teamwork = asyncio.create_task(serve_teams(engine))
+        chores = list(map(asyncio.create_task, (serve_teams(engine), engine.releases.serve())))
         try:
             yield surface.addresses
         finally:
             surface.is_draining = True
-            await cancel_and_wait([teamwork])
+            await cancel_and_wait(chores)
             await rpc.announce_end()
             try:
                 await engine.runtime.drain(spec.drain_seconds)

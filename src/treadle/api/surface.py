@@ -9,6 +9,7 @@ from treadle.api.rpcs.agents import AgentRpcs
 from treadle.api.rpcs.approvals import ApprovalRpcs
 from treadle.api.rpcs.artifacts import ArtifactRpcs
 from treadle.api.rpcs.councils import CouncilRpcs
+from treadle.api.rpcs.deployments import DeploymentRpcs
 from treadle.api.rpcs.dispatch import Rpc, rpcs_of
 from treadle.api.rpcs.documents import DocumentRpcs
 from treadle.api.rpcs.graph import GraphRpcs
@@ -53,6 +54,7 @@ class Surface:
             ApprovalRpcs(engine),
             ArtifactRpcs(engine),
             CouncilRpcs(engine),
+            DeploymentRpcs(engine),
             DocumentRpcs(engine),
             GraphRpcs(engine),
             McpRpcs(engine),

@@ -18,6 +18,7 @@ from treadle._proto.treadle.v1 import (
     agents_pb2_grpc,
     approvals_pb2_grpc,
     councils_pb2_grpc,
+    deployments_pb2_grpc,
     documents_pb2_grpc,
     library_pb2_grpc,
     memories_pb2_grpc,
@@ -85,6 +86,7 @@ class Connection:
         self.schedules = schedules_pb2_grpc.ScheduleServiceStub(self.channel)
         self.access = access_pb2_grpc.AccessServiceStub(self.channel)
         self.agents = agents_pb2_grpc.AgentServiceStub(self.channel)
+        self.deployments = deployments_pb2_grpc.DeploymentServiceStub(self.channel)
         self.sessions = sessions_pb2_grpc.SessionServiceStub(self.channel)
         self.turns = turns_pb2_grpc.TurnServiceStub(self.channel)
         self.approvals = approvals_pb2_grpc.ApprovalServiceStub(self.channel)

@@ -8,10 +8,11 @@ from msgspec import Struct
 Role = Literal["caller", "approver", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 MAX_USER_BYTES = 256
+TRIAL_USER = "(trials)"  # owns the sessions of checks and replays, and is no caller
 
 
 def is_user_name(name: str) -> bool:
-    return name.isprintable() and 0 < len(name.encode()) <= MAX_USER_BYTES
+    return name.isprintable() and 0 < len(name.encode()) <= MAX_USER_BYTES and name != TRIAL_USER
 
 
 def alias_of(name: str) -> str:

@@ -3,8 +3,7 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -109,31 +108,3 @@ class ApprovalRecord(NamedTuple):
     asked: Asked
     decided: Decided | None
     root_agent_id: str | None = None  # of the outermost session, if another began this one
-
-
-class AgentRecord(Struct, frozen=True):
-    id: str
-    name: str
-    stopped: bool
-    retired: bool
-    revision: str  # the live one
-    source: str  # the file that defines it; empty if it was made by RPC
-    disk_revision: str  # what that file last held: only a change to it deploys again
-    created_at: float
-    updated_at: float
-
-
-class AgentStore(Protocol):
-    async def agents(self) -> list[AgentRecord]: ...
-
-    async def save_agents(self, records: Sequence[AgentRecord], blobs: Mapping[str, bytes]) -> None:
-        """In one transaction, and with a log row for each revision that goes live."""
-
-    async def blob(self, digest: str) -> bytes: ...
-
-    async def good_files(self) -> dict[str, bytes]:
-        """What each skill or pattern file held when it last had no error."""
-
-    async def save_good_files(
-        self, changed: Mapping[str, bytes], gone: Collection[str]
-    ) -> None: ...

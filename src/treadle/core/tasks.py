@@ -32,6 +32,15 @@ async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:
     await uninterrupted(asyncio.gather(*pending, return_exceptions=True))
 
 
+async def all_of(jobs: Iterable[Awaitable[T]]) -> list[T]:
+    """Side by side. The first error is raised, once the others have been stopped."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel_and_wait(tasks)
+
+
 async def cancel_or_abandon(tasks: Collection[asyncio.Task[Any]]) -> None:
     """For users' code, which may swallow its cancellation."""
     for task in tasks:

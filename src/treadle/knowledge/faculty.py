@@ -22,6 +22,7 @@ class Faculty:
     rom: str = ""  # follows the agent's prompt, so nothing in it may vary
     tools: Sequence[Tool] = ()
     works_after_turns = False
+    runs_in_trials = False  # its tools change nothing but the session, and those under it
     reviews_answers = False  # at most one of an agent's does
 
     async def brief(self, scene: Scene, room: int) -> Briefed | None:

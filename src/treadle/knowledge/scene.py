@@ -11,6 +11,7 @@ from treadle.context.budget import reserve_for
 from treadle.context.conversation import Conversation
 from treadle.core.entries import Entry, ModelRole, Purpose, Question
 from treadle.core.errors import Code, TreadleError
+from treadle.core.identity import TRIAL_USER
 from treadle.core.model import Finished, Image, Message, ModelRequest
 from treadle.core.progress import Progress
 from treadle.core.records import SessionRecord
@@ -56,6 +57,11 @@ class Visit:
     faculties: Sequence["Faculty"]
     roles: Mapping[ModelRole, tuple[Model, ...]]
     _call: CallModel
+
+    @property
+    def is_trial(self) -> bool:
+        """A check or a replay, which must leave nothing behind."""
+        return self.owner == TRIAL_USER
 
     def faculty(self, kind: type[F]) -> F | None:
         return next((each for each in self.faculties if isinstance(each, kind)), None)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
+from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log_bug
 from treadle.core.records import agent_id
 from treadle.registry.casting import casting_problems
@@ -26,6 +27,10 @@ from treadle.spec.variables import Variables
 A = TypeVar("A")
 A_co = TypeVar("A_co", covariant=True)
 Look = Callable[[str], Content]
+_NO_CODE = (
+    "the server has other code here, or none, and takes no code by RPC. "
+    "Copy the file into its project folder first."
+)
 
 
 class Builder(Protocol[A_co]):
@@ -46,6 +51,21 @@ class Built(Generic[A]):
     @property
     def name(self) -> str:
         return self.definition.spec.name
+
+
+@dataclass(frozen=True)
+class Plan(Generic[A]):
+    """What files that were sent would deploy."""
+
+    built: Built[A] | None  # None if there is an error
+    problems: tuple[Problem, ...]
+    paths: set[str]  # that the build looked for
+
+    def require_built(self) -> Built[A]:
+        if self.built is None:
+            errors = (str(each) for each in self.problems if not each.is_warning)
+            raise TreadleError(Code.INVALID_ARGUMENT, "\n".join(errors))
+        return self.built
 
 
 @dataclass(frozen=True)
@@ -152,19 +172,41 @@ class Compiler(Generic[A]):
 
         return self._compile(Project(files), replace(revision, files={}), look, Shelf(self._limits))
 
-    def compile_sent(self, path: str, data: bytes, look: Look) -> Built[A]:
-        """An agent that came by RPC. It may use the project's files. Raises SpecError."""
-        file = self._parse(path, data)
-        _raise_if_rejected(file)
-        agents = [index for index, each in enumerate(file.documents) if not each.is_template]
+    def plan(self, sent: Mapping[str, bytes], in_project: Look) -> Plan[A]:
+        """An agent that came by RPC, in the first of these files."""
+        paths: set[str] = set()
+        # Code would run with all of the server's variables, which a sent spec may not read.
+        code = {path for path in sent if path.lower().endswith(".py")}
+
+        def look(path: str) -> Content:
+            paths.add(path)
+            if path.endswith("/") and (listing := listing_of(path, sorted(sent))):
+                return listing
+            return sent[path] if path in sent and path not in code else in_project(path)
+
+        try:
+            # With a shelf of its own if it brings skills, or they would pass for the project's.
+            built = self._compile_sent(
+                sent, look, self.shelf if len(sent) == 1 else Shelf(self._limits)
+            )
+            plan = Plan(built, built.warnings, paths)
+        except SpecError as error:
+            plan = Plan(None, error.problems, paths)
+        used = code.intersection(plan.built.revision.files if plan.built else paths)
+        if differing := [path for path in sorted(used) if sent[path] != in_project(path)]:
+            return Plan(None, tuple(Problem(Place(path), _NO_CODE) for path in differing), paths)
+        return plan
+
+    def _compile_sent(self, sent: Mapping[str, bytes], look: Look, shelf: Shelf) -> Built[A]:
+        entry = next(iter(sent))
+        parsed = {p: self._parse(p, sent[p]) for p in sent if p == entry or is_definition(p)}
+        _raise_if_rejected(parsed[entry])
+        agents = [n for n, each in enumerate(parsed[entry].documents) if not each.is_template]
         if len(agents) != 1:
-            raise rejected(Place(path), f"it must define one agent, not {len(agents)}.")
-        files = {name: parsed for name, (_, parsed) in self._parsed.items()} | {path: file}
+            raise rejected(Place(entry), f"it must define one agent, not {len(agents)}.")
+        project = Project({name: file for name, (_, file) in self._parsed.items()} | parsed)
         return self._compile(
-            Project(files),
-            Revision(path, agents[0], from_rpc=True, files={}),
-            lambda name: data if name == path else look(name),
-            self.shelf,
+            project, Revision(entry, agents[0], from_rpc=True, files={}), look, shelf
         )
 
     def _parse(self, path: str, content: Content) -> ParsedFile:

@@ -1,31 +1,29 @@
 """The agents of a server: kept in step with the files, and changed by operators."""
 
 import asyncio
-import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Generic
 from weakref import WeakValueDictionary
 
+from treadle.core.agents import AgentStore
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
-from treadle.core.records import AgentStore
-from treadle.core.signal import Signal
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
-from treadle.registry.compiler import A, Built, Compiler, Survey
+from treadle.registry.compiler import A, Built, Compiler, Plan, Survey
+from treadle.registry.directory import INLINE, Directory
 from treadle.registry.folder import Folder, bytes_of, read_bounded
+from treadle.registry.reconciling import RETIRE_AFTER_SECONDS, reconcile
 from treadle.registry.revisions import Revision, load_revision
-from treadle.registry.slots import RETIRE_AFTER_SECONDS, Slot, reconcile
+from treadle.registry.slots import Slot
 from treadle.registry.watcher import Watcher
-from treadle.spec.problems import Problem, SpecError, did_you_mean
+from treadle.spec.problems import Problem, SpecError
 from treadle.spec.workflow import INLINE_FILE
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
-INLINE = "(inline)"
 _INLINE_TEXT = b"""
 kind: Workflow
 metadata: {name: (inline)}
@@ -35,88 +33,36 @@ _SLOW_BUILD_SECONDS = 0.25
 _EVENT_GAP_SECONDS = 0.01
 
 
-class Registry(Generic[A]):
-    """Look-ups read a snapshot and never wait. Changes take turns, and are stored first."""
+class Registry(Directory[A]):
+    """Changes take turns, and are stored before they are seen."""
 
     def __init__(
         self, root: Path, compiler: Compiler[A], store: AgentStore, file_bytes: int
     ) -> None:
+        super().__init__()
         self._folder = Folder(root, file_bytes)
         self._compiler, self._store = compiler, store
-        self._slots: dict[str, Slot[A]] = {}
-        self._by_id: dict[str, Slot[A]] = {}
         self.survey: Survey[A] = Survey()  # of the files, as they last were
-        self.changed = Signal()
         self._good_files: dict[str, bytes] = {}  # as the store has them
         self._surveyed: int | None = None  # which version of the folder
         self._logged: set[Problem] = set()
         self._changing = asyncio.Lock()
-        self._inline: Built[A] | None = None
         self._retired: WeakValueDictionary[str, Built[A]] = WeakValueDictionary()
 
-    def listed(self) -> list[Slot[A]]:
-        return sorted(self._by_id.values(), key=lambda slot: slot.name)
-
-    def name_of(self, agent_id: str) -> str:
-        """Also of a retired agent, whose sessions remain."""
-        slot = self._by_id.get(agent_id) or next(
-            (slot for slot in self._slots.values() if slot.id == agent_id), None
-        )
-        return slot.name if slot else agent_id
-
-    def id_of(self, reference: str) -> str:
-        return self._slots[reference].id if reference in self._slots else reference
-
-    def find(self, reference: str, *, hints: bool = True) -> Slot[A]:
-        """Without `hints` its error names no other agent."""
-        slot = self._by_id.get(reference) or self._slots.get(reference)
-        if slot and slot.is_listed:
-            return slot
-        if not reference:
-            raise TreadleError(Code.INVALID_ARGUMENT, "Give an agent's id or name in agent_id.")
-        names = [slot.name for slot in self.listed()]
-        name = self.name_of(reference)[:200]
-        hint = (did_you_mean(name, names) or f" {_known(names)}") if hints else ""
-        raise TreadleError(Code.NOT_FOUND, f'There is no agent "{name}".{hint}')
-
-    def serving(self, reference: str, *, hints: bool = True) -> tuple[str, Built[A]]:
-        """The id and the live revision of an agent that takes calls. With no name, the default."""
-        if reference == INLINE and self._inline:
-            return INLINE, self._inline
-        slot = self.find(reference, hints=hints) if reference else self._default()
-        if slot.status == "running" and slot.live:
-            return slot.id, slot.live
-        code, why, cause = Code.FAILED_PRECONDITION, "", ""
-        if slot.status == "stopped":
-            why = f"is stopped. Start it with: treadle agents start {shlex.quote(slot.name)}"
-        elif slot.status == "initializing":
-            code, why = Code.UNAVAILABLE, "is still initializing. Try again shortly."
-        else:
-            why, cause = f"has no working revision. {slot.error}", "no_revision"
-        raise TreadleError(code, f'The agent "{slot.name}" {why}', cause)
-
-    def _default(self) -> Slot[A]:
-        if (named := self._slots.get("default")) and named.is_deployed:
-            return named
-        plain = [slot for slot in self.listed() if not slot.is_of_workflow] or self.listed()
-        deployed = [slot for slot in plain if slot.is_deployed] or plain
-        if len(deployed) == 1:
-            return deployed[0]
-        known = _known([slot.name for slot in deployed])
-        raise TreadleError(Code.INVALID_ARGUMENT, f"Name an agent in agent_id. {known}")
-
     async def revision(self, reference: str) -> Revision:
-        record = self._deployed(reference).record
+        """The live one, or the candidate if none is."""
+        record = self.deployed(reference).record
         assert record is not None
-        return await load_revision(self._store, record.revision)
+        return await load_revision(self._store, record.revision or record.candidate)
 
     async def built(self, agent_id: str, digest: str) -> Built[A]:
         """The very revision that a turn began on, whether or not it is still live."""
         if agent_id == INLINE and self._inline:
             return self._inline
         slot = self._by_id.get(agent_id)
-        if slot and slot.live and slot.live.revision.digest == digest:
-            return slot.live
+        for built in (slot.live, slot.candidate) if slot else ():
+            if built and built.revision.digest == digest:
+                return built
         revision = await load_revision(self._store, digest)
         async with self._changing:
             try:
@@ -125,7 +71,7 @@ class Registry(Generic[A]):
                     await uninterrupted(in_daemon_thread(lambda: self._compiler.rebuild(revision))),
                 )
             except SpecError as error:
-                message = f"The turn's revision can no longer be built. {_errors_in(error)}"
+                message = f"Revision {digest[:12]} can no longer be built. {_errors_in(error)}"
                 raise TreadleError(Code.FAILED_PRECONDITION, message, "revision_lost") from None
 
     async def serve_inline(self) -> None:
@@ -201,58 +147,52 @@ class Registry(Generic[A]):
             await uninterrupted(in_daemon_thread(self._folder.scan_until_settled))
             await uninterrupted(self._reconcile())
 
-    async def create(self, path: str, data: bytes) -> Slot[A]:
-        def change(built: Built[A]) -> Slot[A]:
-            slot = self._slots.get(built.name) or Slot(built.name)
-            if slot.is_listed:
-                raise TreadleError(Code.ALREADY_EXISTS, f'The agent "{built.name}" already exists.')
-            return slot.deployed(built, time.time())
+    async def plan(self, files: Mapping[str, bytes]) -> Plan[A]:
+        """The first file defines the agent. What they lack, the project has."""
+        async with self._changing:
+            return await uninterrupted(
+                in_daemon_thread(lambda: self._compiler.plan(files, self._folder.content))
+            )
 
-        return await self._deploy_sent(path, data, change)
+    async def apply(
+        self, files: Mapping[str, bytes], by: str, check: Callable[[Slot[A]], None] = lambda _: None
+    ) -> Slot[A]:
+        """Holds, also across restarts, until the agent's file changes. `check` may refuse."""
+        built = (await self.plan(files)).require_built()
 
-    async def replace(self, reference: str, path: str, data: bytes) -> Slot[A]:
-        """Holds, also across restarts, until the agent's file changes."""
+        def offer(slot: Slot[A]) -> Slot[A]:
+            check(slot)
+            return slot.offered(built, time.time(), by)
 
-        def change(built: Built[A]) -> Slot[A]:
-            slot = self.find(reference)
-            if built.name != slot.name:
-                message = f'The config is for "{built.name}", but the agent is "{slot.name}".'
-                raise TreadleError(Code.INVALID_ARGUMENT, message)
-            return slot.deployed(built, time.time())
-
-        return await self._deploy_sent(path, data, change)
+        await self._check_again(built)
+        return await self.change(built.name, offer)
 
     async def set_flags(self, reference: str, **flags: bool) -> Slot[A]:
         """A retired agent whose file remains comes back when that file changes."""
-        async with self._changing:
-            slot, now = self._deployed(reference), time.time()
-            if any(getattr(slot.record, flag) != value for flag, value in flags.items()):
-                slot = replace(slot.with_record(now, **flags), running_since=now)
-                await uninterrupted(self._publish(self._slots | {slot.name: slot}))
-            return slot
 
-    def _deployed(self, reference: str) -> Slot[A]:
-        slot = self.find(reference)
-        if not slot.is_deployed:
-            message = f'The agent "{slot.name}" has no accepted revision. {slot.error}'
-            raise TreadleError(Code.FAILED_PRECONDITION, message.strip())
-        return slot
+        def flagged(_: Slot[A]) -> Slot[A]:
+            slot, now = self.deployed(reference), time.time()
+            if all(getattr(slot.record, flag) == value for flag, value in flags.items()):
+                return slot
+            return replace(slot.with_record(now, **flags), running_since=now)
 
-    async def _deploy_sent(
-        self, path: str, data: bytes, change: Callable[[Built[A]], Slot[A]]
-    ) -> Slot[A]:
+        return await self.change(self.find(reference).name, flagged)
+
+    async def change(self, name: str, changed: Callable[[Slot[A]], Slot[A]]) -> Slot[A]:
+        """`changed` gets the slot as it is once no other change is under way."""
         async with self._changing:
-            try:
-                built = await uninterrupted(
-                    in_daemon_thread(
-                        lambda: self._compiler.compile_sent(path, data, self._folder.content)
-                    )
-                )
-            except SpecError as error:
-                raise TreadleError(Code.INVALID_ARGUMENT, _errors_in(error)) from None
-            slot = change(built)
-            await uninterrupted(self._publish(self._slots | {slot.name: slot}))
-            return slot
+            before = self._slots.get(name) or Slot(name)
+            if (slot := changed(before)) is not before:
+                await uninterrupted(self._publish(self._slots | {name: slot}))
+            return self._slots.get(name, slot)
+
+    async def _check_again(self, built: Built[A]) -> None:
+        """Offering a revision that has failed asks for new verdicts."""
+        slot, digest = self._slots.get(built.name), built.revision.digest
+        if slot and slot.record:
+            has_failed = slot.stage == "failed" and slot.record.candidate == digest
+            if has_failed or (slot.doubt and slot.record.revision == digest):
+                await self._store.forget_verdicts(digest)
 
     async def _reload(self, reference: str | None) -> None:
         await in_daemon_thread(self._folder.scan_until_settled)
@@ -266,8 +206,10 @@ class Registry(Generic[A]):
         if (built := self.survey.built.get(slot.name)) is None:
             why = slot.error or "It was made by RPC, and has no file."
             raise TreadleError(Code.FAILED_PRECONDITION, f'Cannot reload "{slot.name}". {why}')
-        if slot.live is not built:
-            await self._publish(self._slots | {slot.name: slot.deployed(built, time.time())})
+        if slot.live is not built or slot.stage or slot.doubt:
+            await self._check_again(built)
+            slot = replace(slot, doubt="").offered(built, time.time())
+            await self._publish(self._slots | {slot.name: slot})
 
     async def _catch_up(self) -> float | None:
         """Returns when to look again, if soon."""
@@ -285,8 +227,8 @@ class Registry(Generic[A]):
             self._log_new(self.survey.problems())
         slots = reconcile(self._slots, self.survey, time.time())
         for name, slot in slots.items():
-            if slot.is_deployed and not (slot.live or slot.broken):
-                slots[name] = await self._last_good(slot)
+            if slot.is_deployed:
+                slots[name] = await self._restored(slot)
         await self._keep_good_files()
         await self._publish(slots)
         self._surveyed = self._folder.version
@@ -314,15 +256,29 @@ class Registry(Generic[A]):
         finally:
             await cancel_and_wait([surveying])
 
-    async def _last_good(self, slot: Slot[A]) -> Slot[A]:
-        assert slot.record is not None
-        revision = await load_revision(self._store, slot.record.revision)
+    async def _restored(self, slot: Slot[A]) -> Slot[A]:
+        """With the revisions that its record names, and that no file holds."""
+        record, now = slot.record, time.time()
+        assert record is not None
+        if record.revision and not (slot.live or slot.broken):
+            try:
+                slot = slot.serving(await self._rebuilt(slot, record.revision), now)
+            except SpecError as error:
+                slot = replace(slot, broken=tuple(p for p in error.problems if not p.is_warning))
+        if record.stage not in ("", "withdrawn") and not slot.candidate:
+            try:
+                slot = replace(slot, candidate=await self._rebuilt(slot, record.candidate))
+            except SpecError as error:
+                slot = slot.with_record(now, stage="withdrawn", note=_errors_in(error))
+        return slot
+
+    async def _rebuilt(self, slot: Slot[A], digest: str) -> Built[A]:
+        revision = await load_revision(self._store, digest)
         try:
-            built = await in_daemon_thread(lambda: self._compiler.rebuild(revision))
+            return await in_daemon_thread(lambda: self._compiler.rebuild(revision))
         except SpecError as error:
             log.error("cannot build the stored revision", agent=slot.name, why=_errors_in(error))
-            return replace(slot, broken=tuple(p for p in error.problems if not p.is_warning))
-        return replace(slot, live=built, running_since=time.time())
+            raise
 
     async def _publish(self, slots: Mapping[str, Slot[A]]) -> None:
         changed = [
@@ -332,19 +288,20 @@ class Registry(Generic[A]):
         ]
         records = [slot.record for slot in changed if slot.record]
         blobs: dict[str, bytes] = {}
-        for slot in changed:
-            blobs |= slot.live.revision.blobs() if slot.live else {}
+        for built in (built for slot in changed for built in (slot.live, slot.candidate) if built):
+            blobs |= built.revision.blobs()
         if records:
-            await self._store.save_agents(records, blobs)
-        self._show(slots)
+            events = [event for slot in changed for event in slot.unlogged]
+            await self._store.save_agents(records, blobs, events)
+        self._show({**slots, **{slot.name: replace(slot, unlogged=()) for slot in changed}})
         for record in records:
-            state = "retired" if record.retired else "stopped" if record.stopped else "running"
-            log.info(f"agent {state}", agent=record.name, revision=record.revision[:12])
-
-    def _show(self, slots: Mapping[str, Slot[A]]) -> None:
-        self._slots = dict(slots)
-        self._by_id = {slot.id: slot for slot in slots.values() if slot.is_listed}
-        self.changed.fire()
+            if record.stage:
+                log.info(
+                    f"revision {record.stage}", agent=record.name, revision=record.candidate[:12]
+                )
+            else:
+                state = "retired" if record.retired else "stopped" if record.stopped else "running"
+                log.info(f"agent {state}", agent=record.name, revision=record.revision[:12])
 
     def _log_new(self, problems: set[Problem]) -> None:
         for problem in sorted(problems - self._logged):
@@ -356,9 +313,3 @@ class Registry(Generic[A]):
 
 def _errors_in(error: SpecError) -> str:
     return "\n".join(str(problem) for problem in error.problems if not problem.is_warning)
-
-
-def _known(names: list[str]) -> str:
-    if not names:
-        return "The server has none: save one in its agents/ folder."
-    return f"The agents are: {', '.join(names[:50])}{', …' if len(names) > 50 else ''}."

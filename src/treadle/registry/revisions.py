@@ -6,7 +6,8 @@ from functools import cached_property
 
 import msgspec
 
-from treadle.core.records import AgentStore, digest_of
+from treadle.core.agents import AgentStore
+from treadle.core.records import digest_of
 
 
 class _Manifest(msgspec.Struct, frozen=True):

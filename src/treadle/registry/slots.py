@@ -1,29 +1,37 @@
-"""One name in the registry, and how a survey of the files changes it. No I/O."""
+"""One name in the registry, and the way of its revisions. No I/O.
 
-from collections.abc import Mapping
+A revision that is offered becomes the candidate. It passes its checks, if it has any, then its
+canary, if it has one, and then it is live. A newer offer or a rollback ends that at any point.
+"""
+
 from dataclasses import dataclass, replace
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 import msgspec
 
-from treadle.core.records import AgentRecord, agent_id
-from treadle.registry.compiler import A, Built, Survey
+from treadle.core.agents import AgentRecord, EventKind, RevisionEvent, Stage
+from treadle.core.records import SessionKey, agent_id, digest_of
+from treadle.registry.compiler import A, Built
 from treadle.spec.problems import Problem
 
 Status = Literal["initializing", "running", "stopped", "error"]
-RETIRE_AFTER_SECONDS = 1.0  # a folder that is being replaced comes back sooner
+_NO_CANDIDATE = {"candidate": "", "stage": "", "staged_at": 0.0, "note": ""}
 
 
 @dataclass(frozen=True)
 class Slot(Generic[A]):
     name: str
-    record: AgentRecord | None = None  # None until a revision has been accepted
+    record: AgentRecord | None = None  # None until a revision has been built
     live: Built[A] | None = None
+    candidate: Built[A] | None = None
     errors: tuple[Problem, ...] = ()  # of its file as it is now
     broken: tuple[Problem, ...] = ()  # why the stored revision cannot be built here
+    doubt: str = ""  # the live revision fails its checks on the model that it now has
+    delay: str = ""  # why the candidate's checks have to wait
     running_since: float = 0.0
     missing_since: float | None = None
     initializing: bool = False
+    unlogged: tuple[RevisionEvent, ...] = ()
 
     @property
     def id(self) -> str:
@@ -34,10 +42,14 @@ class Slot(Generic[A]):
         return self.record is not None and not self.record.retired
 
     @property
+    def stage(self) -> Stage:
+        return self.record.stage if self.record else ""
+
+    @property
     def is_of_workflow(self) -> bool:
         """Such an agent is never the default one, unless it has that name."""
-        if self.live:
-            definition, file = self.live.definition, self.live.revision.entry
+        if built := self.live or self.candidate:
+            definition, file = built.definition, built.revision.entry
             return bool(definition.workflow or definition.team) or file.startswith("workflows/")
         return bool(self.record and self.record.source.startswith("workflows/"))
 
@@ -46,84 +58,111 @@ class Slot(Generic[A]):
         return self.is_deployed or bool(self.errors) or self.initializing
 
     @property
+    def is_held(self) -> bool:
+        """The candidate's file has since been broken or removed, so it is not promoted."""
+        is_of_file = bool(self.record and self.record.candidate == self.record.disk_revision)
+        return is_of_file and (bool(self.errors) or self.missing_since is not None)
+
+    @property
+    def awaits_checks(self) -> bool:
+        """And has nothing to serve meanwhile."""
+        return self.status == "initializing" and self.stage == "checking"
+
+    @property
     def status(self) -> Status:
         if self.record and self.is_deployed and self.record.stopped:
             return "stopped"
         if self.live:
             return "running"
-        return "initializing" if self.initializing else "error"
+        is_checking = self.stage == "checking" and not self.is_held
+        return "initializing" if self.initializing or is_checking else "error"
 
     @property
     def error(self) -> str:
-        return "\n".join(map(str, dict.fromkeys((*self.errors, *self.broken))))
+        lines = *self.errors, *self.broken, self.record.note if self.record else "", self.doubt
+        return "\n".join(map(str, dict.fromkeys(filter(None, lines))))
 
-    def with_record(self, now: float, **changes: str | bool) -> "Slot[A]":
+    def built_for(self, session: SessionKey | None) -> Built[A] | None:
+        """A session is in a canary for all of it, or for none."""
+        candidate = self.candidate
+        if session and candidate and self.stage == "canary":
+            assert candidate.definition.spec.rollout is not None
+            lot = digest_of(repr((candidate.revision.digest, *session)).encode())
+            if int(lot[:8], 16) < candidate.definition.spec.rollout.share * 16**8:
+                return candidate
+        return self.live
+
+    def with_record(self, now: float, **changes: Any) -> "Slot[A]":
         assert self.record is not None
-        record = msgspec.structs.replace(self.record, updated_at=now, **changes)
-        return replace(self, record=record, live=None if record.retired else self.live)
+        slot = self._without_candidate(now) if changes.get("retired") else self
+        assert slot.record is not None
+        record = msgspec.structs.replace(slot.record, updated_at=now, **changes)
+        return replace(slot, record=record, live=None if record.retired else self.live)
 
-    def deployed(self, built: Built[A], now: float) -> "Slot[A]":
+    def offered(self, built: Built[A], now: float, by: str = "") -> "Slot[A]":
         """A stopped agent takes the revision and stays stopped."""
-        blank = AgentRecord(self.id, self.name, False, False, "", "", "", now, now)
-        slot = replace(self, record=self.record or blank, broken=(), missing_since=None)
-        changes: dict[str, str | bool] = {"revision": built.revision.digest, "retired": False}
+        record, digest = (
+            self.record or AgentRecord(self.id, self.name, now, now),
+            built.revision.digest,
+        )
+        changes: dict[str, Any] = {"retired": False, "revision": ""} if record.retired else {}
         if not built.revision.from_rpc:
-            changes |= {"source": built.revision.entry, "disk_revision": built.revision.digest}
-        slot = slot.with_record(now, **changes)
-        return replace(slot, live=built, running_since=self.running_since if self.live else now)
+            changes |= {"source": built.revision.entry, "disk_revision": digest}
+        slot = replace(self, record=record, missing_since=None).with_record(now, **changes)
+        if record.retired:
+            slot = replace(slot, broken=(), doubt="")
+        if digest == record.candidate and record.stage in ("checking", "canary"):
+            return replace(slot, candidate=built)
+        slot = slot._without_candidate(now)
+        if digest == record.revision and not record.retired:
+            return slot.serving(built, now)
+        if built.definition.spec.checks:
+            return slot.staged(built, "checking", now, by)
+        return slot.passed(built, now, by)
 
+    def passed(self, built: Built[A], now: float, by: str = "") -> "Slot[A]":
+        assert self.record is not None
+        if built.definition.spec.rollout and self.record.revision and not self.broken:
+            return self.staged(built, "canary", now, by)
+        return self.promoted(built, now, by)
 
-def reconcile(slots: Mapping[str, Slot[A]], survey: Survey[A], now: float) -> dict[str, Slot[A]]:
-    errors = _errors_by_name(slots, survey)
-    reconciled = {}
-    for name in slots.keys() | survey.built.keys() | errors.keys():
-        slot = slots.get(name) or Slot(name)
-        if slot.initializing or slot.errors != errors.get(name, ()):
-            slot = replace(slot, errors=errors.get(name, ()), initializing=False)
-        slot = _follow_disk(slot, survey.built.get(name), now)
-        if slot.record or slot.errors:
-            reconciled[name] = slot
-    return reconciled
+    def staged(
+        self,
+        built: Built[A],
+        stage: Literal["checking", "failed", "canary", "withdrawn"],
+        now: float,
+        by: str = "",
+        note: str = "",
+    ) -> "Slot[A]":
+        digest = built.revision.digest
+        slot = self.with_record(now, candidate=digest, stage=stage, staged_at=now, note=note)
+        return replace(slot, candidate=built, delay="")._logging(digest, stage, now, by, note)
 
+    def promoted(self, built: Built[A], now: float, by: str = "", note: str = "") -> "Slot[A]":
+        return self._made_live(built, now)._logging(built.revision.digest, "live", now, by, note)
 
-def _follow_disk(slot: Slot[A], built: Built[A] | None, now: float) -> Slot[A]:
-    record = slot.record
-    if record and record.source and not (built or slot.errors):
-        since = now if slot.missing_since is None else slot.missing_since
-        if slot.live and now - since < RETIRE_AFTER_SECONDS:
-            return replace(slot, missing_since=since)
-        slot = slot.with_record(now, retired=True, source="", disk_revision="")
-    elif built and (record is None or record.disk_revision != built.revision.digest):
-        return slot.deployed(built, now)
-    elif built and slot.live is not built and _is_live_revision(slot, built):
-        # The same bytes, after a restart or a forced reload.
-        slot = replace(slot, live=built, broken=(), running_since=slot.running_since or now)
-    return slot if slot.missing_since is None else replace(slot, missing_since=None)
+    def restored(self, built: Built[A], now: float, by: str) -> "Slot[A]":
+        slot = self._without_candidate(now)._made_live(built, now)
+        return slot._logging(built.revision.digest, "restored", now, by)
 
+    def serving(self, built: Built[A], now: float) -> "Slot[A]":
+        """With the revision that its record names."""
+        since = self.running_since if self.live else now
+        return replace(self, live=built, broken=(), running_since=since)
 
-def _is_live_revision(slot: Slot[A], built: Built[A]) -> bool:
-    return bool(slot.record and slot.is_deployed and slot.record.revision == built.revision.digest)
+    def _made_live(self, built: Built[A], now: float) -> "Slot[A]":
+        slot = self.with_record(now, revision=built.revision.digest, **_NO_CANDIDATE)
+        return replace(slot.serving(built, now), candidate=None, doubt="", delay="")
 
+    def _without_candidate(self, now: float) -> "Slot[A]":
+        if not (self.record and (digest := self.record.candidate)):
+            return self
+        slot = replace(self.with_record(now, **_NO_CANDIDATE), candidate=None, delay="")
+        was_on_its_way = self.stage in ("checking", "canary")
+        return slot._logging(digest, "superseded", now) if was_on_its_way else slot
 
-def _errors_by_name(
-    slots: Mapping[str, Slot[A]], survey: Survey[A]
-) -> dict[str, tuple[Problem, ...]]:
-    """A rejected file holds on to the agents it defined, whatever it now seems to call them."""
-    unbuilt: dict[str, list[str]] = {}
-    for name, slot in slots.items():
-        if slot.record and slot.record.source and name not in survey.built:
-            unbuilt.setdefault(slot.record.source, []).append(name)
-    claimed = {rejection.likely_name for rejection in survey.rejections}
-    errors: dict[str, set[Problem]] = {}
-    for rejection in survey.rejections:
-        guess = rejection.likely_name
-        names = [
-            name for name in unbuilt.get(rejection.file, ()) if name == guess or name not in claimed
-        ]
-        if guess not in survey.built and (guess in slots or not names):
-            names.append(guess)
-        for name in names or [rejection.file]:
-            errors.setdefault(name, set()).update(
-                problem for problem in rejection.problems if not problem.is_warning
-            )
-    return {name: tuple(sorted(problems)) for name, problems in errors.items()}
+    def _logging(
+        self, digest: str, kind: EventKind, now: float, by: str = "", note: str = ""
+    ) -> "Slot[A]":
+        event = RevisionEvent(self.id, digest, kind, now, by, note)
+        return replace(self, unlogged=(*self.unlogged, event))

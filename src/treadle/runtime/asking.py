@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from treadle.core.entries import Asked, AskKind, Decided
+from treadle.core.entries import GATE_TOOL, Asked, AskKind, Decided
 from treadle.core.tool import ToolContext, ToolError
 from treadle.knowledge.scene import SceneContext
 from treadle.tools.function import tool
@@ -36,6 +36,10 @@ class Asker:
 
     async def ask(self, about: AskKind, question: str, seconds: float | None) -> Decided:
         session, turn, ledger = self.session, self.turn, self.turn.progress.tools
+        if turn.is_trial:  # nobody is disturbed: what is approved does not run
+            return Decided(
+                "", "approved" if about == "approval" or self.tool == GATE_TOOL else "expired"
+            )
         arguments = self._as_shown()
         asked = ledger.asks.get((self.call_id, about))
         if asked is None or asked.arguments != arguments:  # a decision binds those it was shown

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treadle.core.errors import Code, TreadleError
+from treadle.core.identity import TRIAL_USER
 from treadle.core.model import ModelRequest, Usage
 from treadle.core.units import DAY
 from treadle.providers.model import Model
@@ -20,11 +21,12 @@ from treadle.spec.project import Definition
 from treadle.store.usage import UsageFilter, UsageStore
 
 SPENT, UNKNOWN_PRICE = REFUSALS = "budget", "unknown_price"  # the causes of its errors
+UNTIL_TOMORROW = "Wait until 00:00 UTC"
 _SPANS = {
     "turn": ("this turn", "Ask for less at a time"),
     "session": ("this session", "Start another session"),
-    "agent_per_day": ("this agent today", "Wait until 00:00 UTC"),
-    "user_per_day": ("this user today", "Wait until 00:00 UTC"),
+    "agent_per_day": ("this agent today", UNTIL_TOMORROW),
+    "user_per_day": ("this user today", UNTIL_TOMORROW),
 }
 _NO_PRICE = "Set llm.price, or give the budget in tokens."
 _MICRO = 1_000_000  # holds are whole numbers, so that they add up to nothing again
@@ -79,14 +81,14 @@ class Budgets:
                     del self._held[key]
 
     def _limits(self, payer: Payer) -> Iterable[_Limit]:
-        today = int(time.time() // DAY)
+        today, is_trial = int(time.time() // DAY), payer.owner == TRIAL_USER
         for whose, budget in (("agent", payer.agent.spec.budget), ("server", self.of_server())):
             only = payer.agent_id if whose == "agent" else None
             accounts = {
                 "turn": payer.turn,
                 "session": payer.session,
                 "agent_per_day": UsageFilter(today, today, agent_id=payer.agent_id),
-                "user_per_day": UsageFilter(today, today, payer.owner, only),
+                "user_per_day": None if is_trial else UsageFilter(today, today, payer.owner, only),
             }
             yield from _of(whose, budget, accounts)
         for above in payer.turn.ancestors() if payer.turn else ():

@@ -10,6 +10,7 @@ class Clock:
         self._timer: asyncio.TimerHandle | None = None
         self._on_expiry: Callable[[], None] | None = None
         self._left, self._pauses = 0.0, 0
+        self.was_paused = False
 
     def start(self, seconds: float, on_expiry: Callable[[], None]) -> None:
         self._left, self._on_expiry = seconds, on_expiry
@@ -22,6 +23,7 @@ class Clock:
     @contextmanager
     def paused(self) -> Iterator[None]:
         self._pauses += 1
+        self.was_paused = True
         self._halt()
         try:
             yield

@@ -96,14 +96,14 @@ class Comparing:
             session = (
                 (await stack.enter_async_context(self.sessions.using(key)))[0] if key.id else None
             )
-            agent_id, built = self.registry.serving(
+            agent_id, built = await self.registry.ready(
                 session.record.agent_id if session and session.record else agent
             )
             own = await built.agent.current(session.switches(agent_id) if session else None)
             contenders = await _contenders(built.agent, names)
             judging, rubric = own, _RUBRIC
             if judge:
-                named = self.registry.serving(judge)[1].agent
+                named = (await self.registry.ready(judge))[1].agent
                 judging, rubric = await named.current(), named.roms[True].text
             payer = outside_turns(
                 "comparison", self.sessions.store.usage, key.owner, agent_id, own, session

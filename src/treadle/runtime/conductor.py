@@ -1,13 +1,13 @@
 """An agent whose turns are programs, and call no model of their own."""
 
-from treadle.core.entries import Concluded, Question
+from treadle.core.entries import Concluded
 from treadle.knowledge.faculty import Faculty
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 
 
 class Conductor(Faculty):
-    def admit(self, question: Question) -> None:
+    async def admit(self, turn: Turn) -> None:
         """Before the turn is stored. Raises TreadleError."""
 
     async def conduct(self, session: Session, turn: Turn) -> Concluded:

@@ -25,6 +25,7 @@ from treadle.providers.selection import Providers
 from treadle.runtime.agent import Agent, Compressor
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.budgets import warn_of_unknown_prices
+from treadle.runtime.case_references import check_cases
 from treadle.runtime.cast import ROLES, Cast, Switches
 from treadle.runtime.kit import assemble
 from treadle.runtime.roles import cast_as, check_grants, limited_to, share_of
@@ -214,6 +215,7 @@ class AgentBuilder:
         )
         deployment.prepare(report)
         check_references(definition, stock, deployment.latest.kit, report)
+        check_cases(definition, stock, deployment.latest, report)
         warn_of_unknown_prices(definition, host.settings().spec.budget, deployment.models, report)
         for index, policy in enumerate(spec.ephemeral_agents):
             deployment.templates[policy.role] = self._template(deployment, index, sources, report)

@@ -11,10 +11,12 @@ from treadle.runtime.approvals import Approvals
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.inspection import Inspection
 from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.releases import Releases
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.scenes import Visits
 from treadle.runtime.sessions import Sessions
+from treadle.runtime.trials import Trials
 from treadle.spec.server import ServerSpec
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.database import Database
@@ -37,6 +39,8 @@ class Engine:
     retention: Retention
     knowledge: Knowledge
     visits: Visits
+    trials: Trials
+    releases: Releases
     tally: Tally
     started_at: float
 

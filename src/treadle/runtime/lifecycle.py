@@ -1,6 +1,7 @@
 """One turn from its place in the queue to its last entry, whatever comes between."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
+from treadle.runtime.canary import Canaries
 from treadle.runtime.children import end_children
 from treadle.runtime.compensation import compensate, to_undo
 from treadle.runtime.conductor import conductor_among
@@ -59,6 +61,7 @@ class Stage:
 
     registry: Registry[Deployment]
     services: Services
+    canaries: Canaries
     last_try: asyncio.Lock  # so that a turn is not set aside for its neighbour's crash
     is_draining: bool = False
 
@@ -69,6 +72,7 @@ class Lifecycle:
     session: Session
     turn: Turn
     _built: Built[Deployment] | None = None  # held, so that its tools stay connected
+    _began: float | None = None  # None for a turn that is resumed
 
     async def run(self) -> None:
         turn = self.turn
@@ -77,6 +81,8 @@ class Lifecycle:
             await self._end_early(ending)
         if turn.children and turn.progress.ended:  # such as of a call that a new rule refused
             await end_children(self.session, turn)
+        if self._built:
+            self.stage.canaries.note(turn, self._built, self._began)
         if turn.agent:
             await self._take_stock(turn.agent)
 
@@ -116,7 +122,7 @@ class Lifecycle:
             await earlier.wait()  # or a crash could bring it back, in front of this one
         if not turn.may_run.is_set():
             if not turn.number:
-                agent_id, _ = self._serving()
+                agent_id, _ = await self._serving()
                 await session.append(turn, Queued(agent_id, turn.question))
             await turn.may_run.wait()
             await session.load()
@@ -140,22 +146,26 @@ class Lifecycle:
             return ending
         return await TurnLoop(session, turn, agent, self.stage.services).run()
 
-    def _serving(self) -> tuple[str, Built[Deployment]]:
+    async def _serving(self) -> tuple[str, Built[Deployment]]:
         """A step's error reaches callers who may not know of other agents."""
-        reference = self.session.agent_for(self.turn)
-        return self.stage.registry.serving(reference, hints=not self.turn.question.parent)
+        turn, is_step = self.turn, bool(self.turn.question.parent)
+        if turn.trial and not is_step:
+            return turn.wanted_agent, turn.trial.built
+        reference = self.session.agent_for(turn)
+        return await self.stage.registry.ready(reference, turn.session, hints=not is_step)
 
     async def _start(self) -> Agent:
         session, turn, question = self.session, self.turn, self.turn.question
-        turn.agent_id, self._built = self._serving()
+        turn.agent_id, self._built = await self._serving()
         if question.revision:
             self._built = await self.stage.registry.built(turn.agent_id, question.revision)
-        switches = dict(session.switches(turn.agent_id))
+        self._began = time.monotonic()
+        switches = {} if turn.is_trial else dict(session.switches(turn.agent_id))
         agent = turn.agent = await self._built.agent.for_turn(switches, question)
         if question.pattern:
             require_pattern(agent.faculties, question.pattern)
         if conductor := conductor_among(agent.faculties):
-            conductor.admit(question)
+            await conductor.admit(turn)
         started = Started(turn.agent_id, self._built.revision.digest, question, switches=switches)
         text = whole_text(Entry(0, 0, 0, started))
         limit = await new_question_limit(session, agent, resets=question.reset)
@@ -221,7 +231,7 @@ class Lifecycle:
             await end_children(session, turn)
         if (
             ending.outcome == "failed"
-            and not progress.answered
+            and not (progress.answered or turn.is_trial)
             and turn.agent
             and to_undo(progress.tools.steps, turn.agent.kit)
         ):
@@ -249,9 +259,9 @@ class Lifecycle:
         if (reply := turn.progress.last_reply) and turn.progress.ended:
             turn.tokens_in_use = await tokens_in_use(session, agent, reply.usage.output)
             turn.tools = [schema.name for schema in agent.frame_for(session.conversation).tools]
-            if not self.stage.is_draining:
+            if not (self.stage.is_draining or turn.is_trial):
                 self.stage.services.memory.after_turn(session, agent)
-        if agent.faculties and turn.progress.ended and session.record:
+        if agent.faculties and turn.progress.ended and session.record and not turn.is_trial:
             services = self.stage.services
             services.afterwork.add(session, scene_after_turn(services, session, turn, agent))
 

@@ -50,7 +50,8 @@ class TurnLoop:
     async def _call_model(self, with_tools: bool) -> None:
         session, turn, services = self.session, self.turn, self.services
         await services.models.first_that_works(
-            (self.agent, *self.agent.fallbacks),
+            # What a fallback answers says nothing of the model that is on trial.
+            (self.agent, *(() if turn.is_trial else self.agent.fallbacks)),
             lambda agent: agent.model,
             lambda agent: Replier(session, turn, agent, services).reply(with_tools),
             turn,

@@ -33,6 +33,8 @@ class Person:
         asker = Asker(self.session, self.turn, call_id, "human", {"conversation": shown})
         question = shorten(self.turn.question.text, _CHARACTERS_SHOWN)
         decision = await asker.ask("question", question, self.seconds)
+        if self.turn.is_trial:
+            raise ProviderError(Fault.SETUP, "A check or a replay cannot ask a person to answer")
         if decision.verdict == "expired":
             raise ProviderError(Fault.PASSING, f"Nobody answered within {self.seconds:g} s")
         if decision.verdict == "denied":

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from treadle.core.errors import TreadleError
+from treadle.core.identity import TRIAL_USER
 from treadle.core.logs import log, log_bug
 from treadle.core.units import DAY
 from treadle.knowledge.knowledge import Knowledge
@@ -14,6 +15,8 @@ from treadle.spec.storage import RetentionSpec
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.audit import AuditStore
 from treadle.store.removal import Choice
+
+_TRIAL_SECONDS = 60  # no check or replay rests that long between its turns
 
 
 @dataclass
@@ -78,6 +81,8 @@ class Retention:
         if spec.idle_days:
             choice = Choice(idle_since=now - spec.idle_days * DAY)
             idle = await self._mark(choice, purge=False, dry_run=False)
+        left_by_crash = Choice(TRIAL_USER, idle_since=now - _TRIAL_SECONDS)
+        await self._mark(left_by_crash, purge=True, dry_run=False)
         choice = Choice(deleted_before=now - spec.keep_deleted_days * DAY)
         expired = await self.remove(choice, purge=True, dry_run=False)
         await self._sessions.store.usage.drop_calls(now - spec.usage_days * DAY)

@@ -14,11 +14,13 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
 from treadle.core.trace_ids import trace_id_of
 from treadle.registry.registry import Registry
+from treadle.runtime.canary import Canaries
 from treadle.runtime.children import UNWANTED
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session, SessionCache
+from treadle.runtime.trial import Trial
 from treadle.runtime.turn import Turn
 from treadle.runtime.turn_log import logging_turn
 
@@ -30,10 +32,14 @@ _AFTERWORK_SECONDS = 1
 
 class Runtime:
     def __init__(
-        self, registry: Registry[Deployment], sessions: SessionCache, services: Services
+        self,
+        registry: Registry[Deployment],
+        sessions: SessionCache,
+        services: Services,
+        canaries: Canaries,
     ) -> None:
         self._sessions, self._store, self._limits = sessions, services.store, services.limits
-        self._stage = Stage(registry, services, asyncio.Lock())
+        self._stage = Stage(registry, services, canaries, asyncio.Lock())
         self._tasks: dict[Turn, asyncio.Task[None]] = {}
         self._is_interrupted = False
         self.recovered = asyncio.Event()
@@ -61,6 +67,7 @@ class Runtime:
         watched: bool,
         on_busy: OnBusy = "queue",
         is_first: bool = False,
+        trial: Trial | None = None,
     ) -> Turn:
         """With a key that is in use, returns that key's turn. Without a session, makes one.
 
@@ -79,6 +86,7 @@ class Runtime:
             if turn is None:
                 key = SessionKey(owner, session_id or await self._sessions.unused_id(owner))
                 turn = self._admit(Turn(key, agent, question, watched=watched), on_busy)
+                turn.trial = turn.trial or trial
                 if is_first and turn.home:
                     turn.home.take_as_empty()
                 return turn
@@ -160,8 +168,9 @@ class Runtime:
             if ahead and on_busy == "reject":
                 raise TreadleError(Code.ABORTED, "The session is busy with another turn.", "busy")
             if on_busy == "interrupt":
-                if agent := session.agent_for(turn):  # what will be refused interrupts nothing
-                    self._stage.registry.serving(agent)
+                agent, registry = session.agent_for(turn), self._stage.registry
+                if agent and not registry.awaits_checks(agent):
+                    registry.serving(agent)  # what will be refused interrupts nothing
                 for earlier in ahead:
                     earlier.stop(REPLACED)
             elif len(session.turns) > self._limits.waiting_turns:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from treadle.core.entries import Purpose
+from treadle.core.entries import FailedCall, Purpose, SideCall
 from treadle.core.model import Finished, ModelRequest
 from treadle.knowledge.faculty import Faculty
 from treadle.knowledge.scene import Scene, Visit
 from treadle.providers.model import Model
+from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.runtime.agent import Agent
 from treadle.runtime.asking import Asker
@@ -46,10 +47,23 @@ class Visits:
             yield from slot.live.agent.faculties if slot.live else ()
 
     def visit(self, owner: str, agent: str) -> Visit:
-        agent_id, built = self.registry.serving(agent)
+        return self.visit_of(owner, *self.registry.serving(agent))
+
+    def visit_of(
+        self,
+        owner: str,
+        agent_id: str,
+        built: Built[Deployment],
+        on_cost: Callable[[float], None] = lambda _: None,
+    ) -> Visit:
         latest, services = built.agent.latest, self.services
         payer = outside_turns("reply", services.store.usage, owner, agent_id, latest, None)
-        call = partial(side_job, services.models, payer)
+
+        async def record(call: SideCall | FailedCall) -> None:
+            on_cost(call.cost or 0)
+            await payer.record(call)
+
+        call = partial(side_job, services.models, replace(payer, record=record))
         return Visit(owner, agent_id, latest.spec, latest.faculties, latest.roles, call)
 
 

@@ -26,7 +26,7 @@ class Switching:
     ) -> tuple[Model, Model]:
         """Returns the model before and after. The agent's own model ends an earlier switch."""
         async with self.sessions.using(key) as (session, record):
-            agent_id, built = self.registry.serving(agent or record.agent_id)
+            agent_id, built = await self.registry.ready(agent or record.agent_id, key)
             deployment, cast, switches = built.agent, built.agent.cast, session.switches(agent_id)
             model = await usable(cast, role, choice)
             if model.is_human and role != "agent":

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,6 +20,7 @@ from treadle.runtime.looking import look
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
+from treadle.runtime.trial import NOT_RUN, Made, is_harmless
 from treadle.runtime.turn import Turn
 from treadle.tools.policy import Policy, Ruling, is_named, names_of
 from treadle.tools.toolbox import RUNTIME_TOOLS
@@ -91,6 +93,8 @@ class PlannedCall:
         self._refusal: Attempt | None = None
         self._ruling: Ruling | None = None
         self.opening: list[Body] = []
+        if shop.turn.trial:
+            shop.turn.trial.calls.append(self._as_made())
         try:
             self._tool = self._find()
             self._action = self._tool.prepare(parse_arguments(call.arguments))
@@ -144,6 +148,24 @@ class PlannedCall:
             raise ToolError(f'unknown_tool: there is no "{name[:64]}". The tools are: {known}.')
         return tools[name]
 
+    def _as_made(self) -> Made:
+        tool, arguments = self._shop.tools.get(self._call.name), {}
+        with suppress(ToolError):
+            arguments = parse_arguments(self._call.arguments)
+        return Made(names_of(tool) if tool else [self._call.name], arguments)
+
+    def _in_trial(self) -> Attempt | None:
+        """None if the tool may really run."""
+        trial = self._shop.turn.trial
+        if trial and (stubbed := trial.stubbed(self._as_made())):
+            return stubbed
+        is_allowed = self._ruling is None or self._ruling.verdict == "allow"
+        if is_allowed and is_harmless(self._tool, self._shop.agent):
+            return None
+        if trial:
+            trial.unanswered.append(self._call.name)
+        return NOT_RUN
+
     def _judged(self) -> list[Body]:
         """The record of policy's verdict, unless that is what it was."""
         before, ruling = self._ruling, self._shop.judge(self._tool, self._action)
@@ -187,6 +209,8 @@ class PlannedCall:
 
     async def _run(self) -> Attempt:
         shop, tool = self._shop, self._tool
+        if shop.turn.is_trial and (done := self._in_trial()):
+            return done
         settings, breakers = shop.policy.server.executor, shop.agent.breakers
         key = shop.session.key.owner, tool.schema.name  # one user's calls lock out no other's
         if shop.agent.spec.config.enable_self_correction and (

@@ -21,6 +21,7 @@ from treadle.core.entries import (
     ToolResult,
 )
 from treadle.core.errors import Code, TreadleError
+from treadle.core.identity import TRIAL_USER
 from treadle.core.model import Waiting
 from treadle.core.progress import Progress
 from treadle.core.records import SessionKey
@@ -30,6 +31,7 @@ from treadle.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from treadle.runtime.session import Session
+    from treadle.runtime.trial import Trial
 
 _DRAFT_SECONDS = 0.05
 _WATCHED_CHARACTERS = 300_000
@@ -90,6 +92,7 @@ class Turn:
         self.children: dict[str, Turn] = {}  # by step, until their ends are in this one's journal
         self.unwritten: list[Body] = []
         self.home: Session | None = None  # while it runs
+        self.trial: Trial | None = None
         self._done = asyncio.Event()
         self._events: list[Event] = []
         self._pieces: list[str] = []
@@ -99,6 +102,11 @@ class Turn:
     @property
     def is_done(self) -> bool:
         return self._done.is_set()
+
+    @property
+    def is_trial(self) -> bool:
+        """Of a check or a replay. It still is after a restart, which loses `trial`."""
+        return self.session.owner == TRIAL_USER
 
     @property
     def only_waits(self) -> bool:
@@ -126,7 +134,7 @@ class Turn:
             yield from child.descendants()
 
     def adopt(self, step: str, child: "Turn") -> None:
-        child.parent, self.children[step] = self, child
+        child.parent, child.trial, self.children[step] = self, self.trial, child
         for asked in child.progress.tools.undecided.values():
             child._relay(Relayed(child, asked))
 

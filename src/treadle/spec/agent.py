@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from treadle.spec.backend import BackendSpec
 from treadle.spec.budget import BudgetSpec
+from treadle.spec.cases import CaseSpec
 from treadle.spec.checks import ChecksSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec
 from treadle.spec.documents import KnowledgeSpec
@@ -23,6 +24,7 @@ from treadle.spec.graph import GraphMemorySpec
 from treadle.spec.llm import LlmSpec
 from treadle.spec.observability import ObservabilitySpec
 from treadle.spec.patterns import PatternsSpec
+from treadle.spec.rollout import RolloutSpec
 from treadle.spec.skills import SkillsSpec
 from treadle.spec.tasks import TaskBoardSpec
 from treadle.spec.tools import ToolsSpec
@@ -129,6 +131,10 @@ class AgentSpec(Spec):
     patterns_dir: str = Field("", description="A folder of the project. Default: `patterns`.")
     knowledge: KnowledgeSpec | None = Field(None, description="Documents that it can search.")
     answer_checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
+    checks: tuple[CaseSpec, ...] = Field(
+        (), max_length=500, description="Cases that a revision must pass before it goes live."
+    )
+    rollout: RolloutSpec | None = Field(None, description="A canary for each new revision.")
     ephemeral_agents: tuple[EphemeralAgentSpec, ...] = Field(
         (), description="Agents that it may spawn."
     )

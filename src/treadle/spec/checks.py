@@ -2,10 +2,9 @@
 
 from typing import Annotated, Self
 
-import regex
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from treadle.spec.fields import Prose, Share, Spec
+from treadle.spec.fields import Prose, Share, Spec, are_patterns
 
 _SWITCHES = {
     "tolerance": "claims",
@@ -20,7 +19,7 @@ class ChecksSpec(Spec):
     )
     tolerance: Share = Field(0.005, description="The share by which a claim may be off.")
     ids: bool = Field(False, description="Retry once if the answer cites an id from nowhere.")
-    id_patterns: tuple[str, ...] = Field(
+    id_patterns: Annotated[tuple[str, ...], are_patterns] = Field(
         (),
         max_length=20,
         description="Regular expressions for ids. Default: UUIDs, `ORD-1042` and `cus_9f8a7b`.",
@@ -34,16 +33,6 @@ class ChecksSpec(Spec):
     )
     judge_timeout_seconds: float = Field(15, gt=0, le=600, description="Then it has abstained.")
     judge_figures: bool = Field(True, description="Show it the images that the turn's code made.")
-
-    @field_validator("id_patterns")
-    @classmethod
-    def _are_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for number, pattern in enumerate(patterns, 1):
-            try:
-                regex.compile(pattern)
-            except regex.error as error:
-                raise ValueError(f"has no regular expression as item {number}: {error}") from None
-        return patterns
 
     @model_validator(mode="after")
     def _all_has_effect(self) -> Self:

@@ -171,13 +171,16 @@ class _Reader:
         origin, arguments = get_origin(wanted), get_args(wanted)
         match node:
             case Text():
-                text = self._text(node, prose, reveal=self.reveal or wanted not in (str, Any))
+                is_text = wanted in (str, Any) or origin is tuple  # one item may stand for a list
+                text = self._text(node, prose, reveal=self.reveal or not is_text)
                 return typed_scalar(text) if wanted is Any and node.plain else text
             case Items():
                 item_type = _unwrap(arguments[0], [])[0] if origin is tuple else Any
                 return [self._value(item, item_type, prose) for item in node]
             case Map() if is_spec(wanted):
                 return self.block(node, wanted)
+            case Map() if origin is tuple and is_spec(arguments[0]):
+                return self.block(node, arguments[0])
             case Map() if arguments == (str, str):
                 return {key: self._label(value, prose) for key, value in node.items()}
             case Map() if origin is dict and is_spec(arguments[1]):

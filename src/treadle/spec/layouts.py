@@ -18,7 +18,8 @@ LABEL_KEYS = ("version", "role", "workflow")
 METADATA_KEYS = ("name", "description", "labels", *LABEL_KEYS)
 _KINDS = ("Agent", "AgentTemplate")
 _KINDS_NOT_SERVED = ("tool",)
-_OF_ITS_AGENT = ("budget", "orchestrator_llm", "observability")  # keys in a workflow's spec
+# Keys in a workflow's spec.
+_OF_ITS_AGENT = ("budget", "orchestrator_llm", "observability", "checks", "judge_llm", "rollout")
 _RUN_SECONDS = "2592000"  # 30 days: its steps have limits of their own
 _HOMES = {"skill": "skills", "skilllibrary": "skills", "patternlibrary": "patterns"}
 # Loom's own files and messages put these keys one level off: (written, meant).

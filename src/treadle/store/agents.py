@@ -1,15 +1,23 @@
-"""Agents, the log of their deployments, and blobs by hash."""
+"""Agents, what became of their revisions, and blobs by hash."""
 
 from collections.abc import Collection, Mapping, Sequence
 
+import msgspec
 from msgspec.structs import astuple
 
+from treadle.core.agents import AgentRecord, CheckResult, RevisionEvent, TurnSample
 from treadle.core.errors import Code, TreadleError
-from treadle.core.records import AgentRecord
 from treadle.store.connection import Connection, require_sound_reads
 from treadle.store.database import Database
 
-_COLUMNS = ", ".join(AgentRecord.__struct_fields__)
+_FIELDS = AgentRecord.__struct_fields__
+_COLUMNS = ", ".join(_FIELDS)
+_SAVE = (
+    f"INSERT INTO agents ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))}) ON CONFLICT (id) "
+    f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _FIELDS[3:])}"
+)
+_EVENT = "agent_id, revision, kind, at, author, note"
+_SAMPLE = ", ".join(TurnSample._fields)
 
 
 class SqliteAgentStore:
@@ -22,26 +30,62 @@ class SqliteAgentStore:
             lambda db: [AgentRecord(*row) for row in db.execute(query)]
         )
 
-    async def save_agents(self, records: Sequence[AgentRecord], blobs: Mapping[str, bytes]) -> None:
+    async def save_agents(
+        self,
+        records: Sequence[AgentRecord],
+        blobs: Mapping[str, bytes],
+        events: Sequence[RevisionEvent] = (),
+    ) -> None:
         def save(db: Connection) -> None:
             _insert_blobs(db, blobs)
-            for record in records:
-                before = db.execute("SELECT revision FROM agents WHERE id = ?", (record.id,))
-                is_deployment = before.fetchall() != [(record.revision,)]
-                db.execute(
-                    f"INSERT INTO agents ({_COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) "
-                    "ON CONFLICT (id) DO UPDATE SET "
-                    "stopped = ?3, retired = ?4, revision = ?5, source = ?6, disk_revision = ?7, "
-                    "updated_at = ?9",
-                    astuple(record),
-                )
-                if is_deployment:
-                    db.execute(
-                        "INSERT INTO deployments (agent_id, revision, at) VALUES (?, ?, ?)",
-                        (record.id, record.revision, record.updated_at),
-                    )
+            db.executemany(_SAVE, map(astuple, records))
+            db.executemany(f"INSERT INTO deployments ({_EVENT}) VALUES (?{', ?' * 5})", events)
+            changed = {(event.agent_id,) for event in events}  # so any canary of theirs is over
+            db.executemany("DELETE FROM turn_samples WHERE agent_id = ?", changed)
 
         await self._database.write(save)
+
+    async def events(self, agent_id: str) -> list[RevisionEvent]:
+        query = f"SELECT {_EVENT} FROM deployments WHERE agent_id = ? ORDER BY number"
+        return await self._database.read(
+            lambda db: [RevisionEvent(*row) for row in db.execute(query, (agent_id,))]
+        )
+
+    async def verdicts(self, revision: str, models: str) -> dict[int, CheckResult]:
+        """By the position of the case."""
+        query = "SELECT position, body FROM verdicts WHERE revision = ? AND models = ?"
+        rows = await self._database.read(
+            lambda db: db.execute(query, (revision, models)).fetchall()
+        )
+        return {position: msgspec.json.decode(body, type=CheckResult) for position, body in rows}
+
+    async def save_verdict(
+        self, revision: str, models: str, position: int, result: CheckResult
+    ) -> None:
+        row = revision, models, position, msgspec.json.encode(result)
+        query = "INSERT INTO verdicts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
+
+    async def forget_verdicts(self, revision: str) -> None:
+        query = "DELETE FROM verdicts WHERE revision = ?"
+        await self._database.write(lambda db: db.execute(query, (revision,)).rowcount)
+
+    async def add_samples(self, samples: Sequence[TurnSample], kept: int) -> None:
+        """Only the latest `kept` of each revision stay."""
+        own = "FROM turn_samples WHERE agent_id = ?1 AND revision = ?2"
+        oldest = f"SELECT number {own} ORDER BY number DESC LIMIT 1 OFFSET {kept}"
+
+        def add(db: Connection) -> None:
+            db.executemany(f"INSERT INTO turn_samples ({_SAMPLE}) VALUES (?, ?, ?, ?, ?)", samples)
+            db.executemany(f"DELETE {own} AND number <= ({oldest})", {each[:2] for each in samples})
+
+        await self._database.write(add)
+
+    async def samples(self, agent_id: str) -> list[TurnSample]:
+        query = f"SELECT {_SAMPLE} FROM turn_samples WHERE agent_id = ?"
+        return await self._database.read(
+            lambda db: [TurnSample(*row) for row in db.execute(query, (agent_id,))]
+        )
 
     async def save_blobs(self, blobs: Mapping[str, bytes]) -> None:
         await self._database.write(lambda db: _insert_blobs(db, blobs))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from treadle.core.entries import Asked, Decided
+from treadle.core.identity import TRIAL_USER
 from treadle.core.records import ApprovalRecord, SessionKey, TurnRecord
 from treadle.store.database import Database
 from treadle.store.rows import LAST_SEQ, row_id
@@ -50,6 +51,22 @@ class TurnIndex:
             "ORDER BY t.id DESC LIMIT ? OFFSET ?",
             *(*span, owner, limit, offset),
         )
+        return [_turn(*row) for row in rows]
+
+    async def last_completed(self, agent_id: str, limit: int) -> list[TurnRecord]:
+        """Of every user, the newest first. Those that a fork copied count in the original."""
+        done = "t.agent_id = ?1 AND t.outcome = 'completed' AND e.at >= s.created_at"
+        turns = (
+            "turns t JOIN entries e ON e.id = t.id "
+            f"WHERE t.id BETWEEN s.number << 32 AND (s.number << 32) + {LAST_SEQ} AND {done}"
+        )
+        latest = (
+            "SELECT number, owner, id, created_at FROM sessions s WHERE deleted_at IS NULL "
+            "AND owner != ?3 AND number IN (SELECT session FROM participation WHERE agent_id = ?1) "
+            f"AND EXISTS (SELECT 1 FROM {turns}) ORDER BY updated_at DESC LIMIT ?2"
+        )
+        query = f"SELECT s.owner, s.id, t.id FROM ({latest}) s CROSS JOIN {turns}"
+        rows = await self._rows(f"{query} ORDER BY e.at DESC LIMIT ?2", agent_id, limit, TRIAL_USER)
         return [_turn(*row) for row in rows]
 
     async def runs(

@@ -12,7 +12,7 @@ from treadle.core.entries import Question, RunTerms
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, TurnRecord, split_turn_id, turn_id
 from treadle.core.tasks import in_daemon_thread
-from treadle.registry.registry import INLINE
+from treadle.registry.directory import INLINE
 from treadle.registry.slots import Slot
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
@@ -102,7 +102,7 @@ class Runs:
             workflow = (await self.read(order.inline))[0]
             require_variables(workflow, given_by(question))
             for member in workflow.members:
-                self.engine.registry.serving(member, hints=False)
+                await self.engine.registry.ready(member, hints=False)
         return await self._submit(owner, order.session, order.agent_id, question)
 
     async def retry(self, earlier: Turn, key: str) -> Turn:

@@ -69,7 +69,8 @@ class _Runner(Conductor):
     def __init__(self, keeper: WorkflowKeeper, workflow: Workflow) -> None:
         self._keeper, self._workflow = keeper, workflow
 
-    def admit(self, question: Question) -> None:
+    async def admit(self, turn: Turn) -> None:
+        question = turn.question
         if question.images:
             raise TreadleError(Code.INVALID_ARGUMENT, "A workflow takes no images. Leave them out.")
         if question.run and question.run.inline:
@@ -78,7 +79,7 @@ class _Runner(Conductor):
             message = "This session's workflow came with its request. Name an agent."
             raise TreadleError(Code.FAILED_PRECONDITION, message)
         require_variables(self._workflow, given_by(question))
-        self._cast(self._workflow)
+        await self._cast(self._workflow, turn)
 
     async def conduct(self, session: Session, turn: Turn) -> Concluded:
         engine, workflow, terms = self._keeper.engine, self._workflow, turn.question.run
@@ -89,7 +90,8 @@ class _Runner(Conductor):
             )
         steps = turn.progress.steps
         if steps.run is None:
-            begun = RunBegun(turn.agent.spec.name, workflow.flow.type, self._cast(workflow))
+            cast = await self._cast(workflow, turn)
+            begun = RunBegun(turn.agent.spec.name, workflow.flow.type, cast)
             await session.append(turn, begun)
         assert steps.run is not None
         # Held, so that a revision which is no longer live is built once, and not for each step.
@@ -114,10 +116,13 @@ class _Runner(Conductor):
             outcome.text, {"results": outcome.results, "metadata": metadata, **outcome.details}
         )
 
-    def _cast(self, workflow: Workflow) -> dict[str, tuple[str, str]]:
+    async def _cast(self, workflow: Workflow, turn: Turn) -> dict[str, tuple[str, str]]:
         """Raises TreadleError unless every member takes calls."""
         registry = self._keeper.engine.registry
-        serving = {str(name): registry.serving(name, hints=False) for name in workflow.members}
+        serving = {
+            str(name): await registry.ready(name, turn.session, hints=False)
+            for name in workflow.members
+        }
         return {
             name: (agent_id, built.revision.digest) for name, (agent_id, built) in serving.items()
         }

@@ -25,12 +25,24 @@ def schema_problem(schema: dict[str, Any]) -> str:
 
 def output_problem(schema: dict[str, Any], text: str) -> str:
     """Blocks. A result is text, so it fits if it does as JSON or as it stands."""
+    return _problem(schema, json_or_text(text), text)
+
+
+def json_problem(schema: dict[str, Any], text: str) -> str:
+    """Blocks."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return "it is not JSON"
+    return _problem(schema, value)
+
+
+def _problem(schema: dict[str, Any], *readings: Any) -> str:
     import jsonschema
     import referencing
 
     # An empty registry, so that a $ref fetches nothing.
     validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-    readings = json_or_text(text), text
     try:
         errors = [jsonschema.exceptions.best_match(validator.iter_errors(r)) for r in readings]
     except Exception as error:  # such as a $ref that leads nowhere

@@ -60,14 +60,14 @@ class AgentRpcs:
         self, request: pb.CreateAgentRequest, call: Call
     ) -> pb.AgentInfo:
         if request.config_path:
-            data = await self._registry.read_file(request.config_path)
-            slot = await self._registry.create(Path(request.config_path).name, data)
+            files = {
+                Path(request.config_path).name: await self._registry.read_file(request.config_path)
+            }
         elif request.HasField("config"):
-            data = await in_daemon_thread(lambda: to_file(request.config))
-            slot = await self._registry.create(_SENT_FILE, data)
+            files = {_SENT_FILE: await in_daemon_thread(lambda: to_file(request.config))}
         else:
             raise TreadleError(Code.INVALID_ARGUMENT, "Give config or config_path.")
-        return await self._described(slot)
+        return await self._described(await self._registry.apply(files, call.caller.user, _is_new))
 
     async def StartAgent(self, request: pb.StartAgentRequest, call: Call) -> pb.AgentInfo:
         return await self._described(
@@ -103,7 +103,15 @@ class AgentRpcs:
         else:
             request.config.name = request.config.name or self._registry.find(request.agent_id).name
             data = await in_daemon_thread(lambda: to_file(request.config))
-            await self._registry.replace(request.agent_id, _SENT_FILE, data)
+
+            def is_that_agent(slot: Slot[Deployment]) -> None:
+                if (name := self._registry.find(request.agent_id).name) != slot.name:
+                    message = f'The config is for "{slot.name}", but the agent is "{name}".'
+                    raise TreadleError(Code.INVALID_ARGUMENT, message)
+                if slot.live and ((spec := slot.live.definition.spec).checks or spec.rollout):
+                    call.warn("an AgentConfig holds no checks and no rollout; use `treadle apply`")
+
+            await self._registry.apply({_SENT_FILE: data}, call.caller.user, is_that_agent)
         return await self._described(self._registry.find(request.agent_id))
 
     async def ExportAgent(
@@ -144,6 +152,11 @@ class AgentRpcs:
         return info
 
 
+def _is_new(slot: Slot[Deployment]) -> None:
+    if slot.is_listed:
+        raise TreadleError(Code.ALREADY_EXISTS, f'The agent "{slot.name}" already exists.')
+
+
 def _public_info(slot: Slot[Deployment], _: object) -> pb.AgentInfo:
     """Its prompt, its file's errors and how much others use it are for operators."""
     info = pb.AgentInfo(id=slot.id, name=slot.name, status=slot.status)
@@ -179,6 +192,10 @@ def _info(slot: Slot[Deployment], counts: dict[str, AgentCounts]) -> pb.AgentInf
         info.metadata.update({"warnings": warnings} if warnings else {})
     if record := slot.record:
         info.created_at, info.updated_at = int(record.created_at), int(record.updated_at)
-        from_rpc = record.revision != record.disk_revision
+        from_rpc = built.revision.from_rpc if (built := slot.live or slot.candidate) else False
         info.metadata.update(revision=record.revision, source="rpc" if from_rpc else record.source)
+        if record.candidate:
+            info.metadata.update(candidate=record.candidate, stage=record.stage)
+        if record.disk_revision not in ("", record.revision, record.candidate):
+            info.metadata.update(disk_revision=record.disk_revision)
     return info

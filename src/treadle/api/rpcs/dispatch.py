@@ -15,6 +15,7 @@ from treadle._proto.treadle.v1 import (
     agents_pb2,
     approvals_pb2,
     councils_pb2,
+    deployments_pb2,
     documents_pb2,
     library_pb2,
     memories_pb2,
@@ -49,6 +50,7 @@ _FILES = (
     runs_pb2,
     councils_pb2,
     schedules_pb2,
+    deployments_pb2,
 )
 SERVICES = tuple(
     service for file in _FILES for service in file.DESCRIPTOR.services_by_name.values()

@@ -99,7 +99,8 @@ class ModelRpcs:
         key = call.session(request.session_id) if request.session_id else None
         record = await engine.sessions.get(key) if key else None
         if reference := request.agent_id or (record.agent_id if record else ""):
-            agent_id, built = engine.registry.serving(await agent_for(engine, call, reference))
+            reference = await agent_for(engine, call, reference)
+            agent_id, built = await engine.registry.ready(reference, key)
             active = (
                 await built.agent.current(record.models.get(agent_id) if record else None)
             ).model

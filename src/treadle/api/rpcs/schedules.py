@@ -22,7 +22,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.records import digest_of
 from treadle.core.schedules import Schedule, Terms
 from treadle.core.tasks import in_daemon_thread
-from treadle.registry.registry import INLINE
+from treadle.registry.directory import INLINE
 from treadle.runtime.engine import Engine
 from treadle.spec.schedule import VARIABLE_BYTES, size_of
 from treadle.spec.workflow import Workflow

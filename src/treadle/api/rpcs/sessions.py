@@ -41,7 +41,8 @@ class SessionRpcs:
             raise TreadleError(Code.INVALID_ARGUMENT, message)
         if request.config:
             call.warn("config has no effect")
-        agent_id, _ = self._registry.serving(await agent_for(self._engine, call, request.agent_id))
+        reference = await agent_for(self._engine, call, request.agent_id)
+        agent_id, _ = await self._registry.ready(reference)
         return self._session(
             await self._sessions.create(
                 call.owner, agent_id, request.name, request.backend, dict(request.metadata)

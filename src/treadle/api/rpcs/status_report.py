@@ -62,6 +62,7 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
     problems += (
         *_store_problems(store_error, room),
         *_file_problems(engine),
+        *_deployment_problems(engine),
         *_tool_problems(engine),
         *(_model_problem(model, now) for model in models if model.error),
         *_stalled_turns(engine, census, now),
@@ -138,6 +139,29 @@ def _file_problems(engine: Engine) -> Iterator[pb.Problem]:
             ):  # told with the model
                 place = each.place.file, each.place.line
                 yield _problem(WARNING, "file_warning", slot.name, each.message, check, *place)
+
+
+def _deployment_problems(engine: Engine) -> Iterator[pb.Problem]:
+    for slot in engine.registry.listed():
+        if not (slot.is_deployed and (record := slot.record)):
+            continue
+        name, live, disk = shlex.quote(slot.name), record.revision[:12], record.disk_revision[:12]
+        again = f"Correct the file, or try it again with `treadle agents reload {name}`."
+        if why := record.note or slot.doubt:
+            meanwhile = f"Revision {live} serves" if slot.live else "The agent takes no calls"
+            yield _problem(ERROR, "deployment", slot.name, why, f"{again} {meanwhile} meanwhile.")
+        elif record.stage:
+            doing = "a canary" if record.stage == "canary" else "being checked"
+            message = f"Revision {record.candidate[:12]} is {doing}. {slot.delay}".strip()
+            fix = f"`treadle agents history {name}` shows how far it is."
+            yield _problem(WARNING, "deployment", slot.name, message, fix)
+        if record.disk_revision not in ("", record.revision, record.candidate):
+            message = f"Disk and live differ: {record.source} holds {disk}, and {live} is live."
+            fix = (
+                f"`treadle agents diff {name}` shows how. That lasts until the file changes, or "
+                f"until `treadle agents reload {name}`."
+            )
+            yield _problem(WARNING, "deployment", slot.name, message, fix)
 
 
 def _tool_problems(engine: Engine) -> Iterator[pb.Problem]:

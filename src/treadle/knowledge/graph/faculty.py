@@ -34,7 +34,7 @@ class GraphFaculty(Faculty):
 
     async def brief(self, scene: Scene, room: int) -> Briefed | None:
         graph, budget = self._graph(scene), min(self.budget, room)
-        if self.spec.enable_extraction:  # now, as a crash may come right after the answer
+        if self.spec.enable_extraction and not scene.is_trial:  # now, as a crash may come soon
             await graph.store.unread.add(graph.scope, origin_of(scene), scene.progress.turn)
         profile = None
         if self.spec.include_profile and (

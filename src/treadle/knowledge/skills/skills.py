@@ -32,6 +32,8 @@ _LEFT_OUT = 'The skill "{}" is not active, as {}. Tell the user.'
 
 
 class Skills(Faculty):
+    runs_in_trials = True
+
     def __init__(
         self,
         site: Site,
@@ -150,7 +152,7 @@ class Skills(Faculty):
 
     async def _follow_on_board(self, scene: Scene, roster: Roster) -> list[str]:
         board, remarks = scene.faculty(TaskBoard), []
-        if board is None or self.keys.tasks_enabled is False:
+        if board is None or self.keys.tasks_enabled is False or scene.is_trial:
             return []
         for name in (each for each in (*roster.gone, *roster.added) if each in self.bound):
             spec = self.bound[name].skill.spec

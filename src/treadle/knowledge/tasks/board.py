@@ -104,7 +104,8 @@ class TaskBoard(Faculty):
 
     async def brief(self, scene: Scene, room: int) -> Briefed | None:
         seen = await self._look(scene)
-        if self._spec.auto_decompose and not seen.has_work and await self._plan_message(scene):
+        may_plan = self._spec.auto_decompose and not scene.is_trial
+        if may_plan and not seen.has_work and await self._plan_message(scene):
             seen = await self._look(scene)
         earlier = scene.conversation.briefings("tasks")
         if seen.is_empty and not earlier:

@@ -48,6 +48,8 @@ class _Described:
 
 
 class Delegation(Faculty):
+    runs_in_trials = True
+
     def __init__(
         self,
         menu: Menu,

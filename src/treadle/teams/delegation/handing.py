@@ -29,7 +29,7 @@ class Handing:
 
     async def spawn(self, target: Target, *, any_will_do: bool = False) -> Spawned:
         if isinstance(target, DelegateSpec):
-            self.engine.registry.serving(target.agent, hints=False)
+            await self.engine.registry.ready(target.agent, self.turn.session, hints=False)
         elif self.turn.question.role:
             raise ToolError("spawn_limit: an agent that plays a role spawns no other.")
         most = None if isinstance(target, DelegateSpec) else target.max_spawns

@@ -47,7 +47,7 @@ def usable_agents(surface: Surface, call: Call) -> list[AgentSlot]:
 async def agent_named(surface: Surface, call: Call, reference: str) -> AgentSlot:
     """One that runs, and that the caller may use. With no name, the default."""
     registry = surface.engine.registry
-    agent_id, _ = registry.serving(await agent_for(surface.engine, call, reference))
+    agent_id, _ = await registry.ready(await agent_for(surface.engine, call, reference))
     return registry.find(agent_id)
 
 

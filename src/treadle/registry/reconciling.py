@@ -1,0 +1,64 @@
+"""How a survey of the files changes the registry's slots. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from treadle.registry.compiler import A, Built, Survey
+from treadle.registry.slots import Slot
+from treadle.spec.problems import Problem
+
+RETIRE_AFTER_SECONDS = 1.0  # a folder that is being replaced comes back sooner
+
+
+def reconcile(slots: Mapping[str, Slot[A]], survey: Survey[A], now: float) -> dict[str, Slot[A]]:
+    errors = _errors_by_name(slots, survey)
+    reconciled = {}
+    for name in slots.keys() | survey.built.keys() | errors.keys():
+        slot = slots.get(name) or Slot(name)
+        if slot.initializing or slot.errors != errors.get(name, ()):
+            slot = replace(slot, errors=errors.get(name, ()), initializing=False)
+        slot = _follow_disk(slot, survey.built.get(name), now)
+        if slot.record or slot.errors:
+            reconciled[name] = slot
+    return reconciled
+
+
+def _follow_disk(slot: Slot[A], built: Built[A] | None, now: float) -> Slot[A]:
+    record = slot.record
+    if record and record.source and not (built or slot.errors):
+        since = now if slot.missing_since is None else slot.missing_since
+        if (slot.live or slot.candidate) and now - since < RETIRE_AFTER_SECONDS:
+            return replace(slot, missing_since=since)
+        slot = slot.with_record(now, retired=True, source="", disk_revision="")
+    elif built and (record is None or record.disk_revision != built.revision.digest):
+        return slot.offered(built, now)
+    elif built and record and slot.is_deployed:  # the same bytes, after a restart or a reload
+        if built.revision.digest == record.revision and slot.live is not built:
+            slot = slot.serving(built, now)
+        elif built.revision.digest == record.candidate and slot.candidate is not built:
+            slot = replace(slot, candidate=built)
+    return slot if slot.missing_since is None else replace(slot, missing_since=None)
+
+
+def _errors_by_name(
+    slots: Mapping[str, Slot[A]], survey: Survey[A]
+) -> dict[str, tuple[Problem, ...]]:
+    """A rejected file holds on to the agents it defined, whatever it now seems to call them."""
+    unbuilt: dict[str, list[str]] = {}
+    for name, slot in slots.items():
+        if slot.record and slot.record.source and name not in survey.built:
+            unbuilt.setdefault(slot.record.source, []).append(name)
+    claimed = {rejection.likely_name for rejection in survey.rejections}
+    errors: dict[str, set[Problem]] = {}
+    for rejection in survey.rejections:
+        guess = rejection.likely_name
+        names = [
+            name for name in unbuilt.get(rejection.file, ()) if name == guess or name not in claimed
+        ]
+        if guess not in survey.built and (guess in slots or not names):
+            names.append(guess)
+        for name in names or [rejection.file]:
+            errors.setdefault(name, set()).update(
+                problem for problem in rejection.problems if not problem.is_warning
+            )
+    return {name: tuple(sorted(problems)) for name, problems in errors.items()}
