@@ -9,8 +9,7 @@ import pytest_asyncio
 import yaml
 from support import ROOT, agent_file
 
-from treadle._proto.treadle.v1 import deployments_pb2, deployments_pb2_grpc
-from treadle.client import CallError, Client
+from treadle._proto.treadle.v1 import deployments_pb2
 from treadle.testing import ScriptedModel, Server, call, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -59,7 +58,7 @@ def answer(request):
     if "task" in request.tools:
         handed = {"agent": "weaver", "prompt": request.texts[-1]}
         return last["content"] if last["role"] == "tool" else call("task", handed)
-    return request.system.partition("Say ")[2].partition(".")[0]
+    return request.system.partition("Utter ")[2].partition(".")[0]
 
 
 async def manage(server, action, by="weaver", **arguments):
@@ -87,13 +86,14 @@ async def history(server, name):
 
 
 async def test_a_draft_is_approved_checked_mended_and_retired(server):
-    wrong = agent_file("greeter", "Say Go away.", checks=GREETS, tools=["http_request"])
+    wrong = agent_file("greeter", "Utter Go away.", checks=GREETS, tools=["http_request"], odd=1)
     asked = await propose(server, "create_agent", config=wrong)
     shown = json.loads(asked.arguments_json)
 
     assert shown["config"] == wrong and asked.question.endswith(f"\n\n{wrong}")
     assert shown["widenings"] == ["New tool: http_request.", "May reach any public host."]
     assert asked.question.startswith('Create the agent "greeter"?\n- New tool: http_request.')
+    assert 'warning: unknown key "odd"' in asked.question
     assert "greeter" not in await server.agents()
     failed = await decide(server, asked)
     assert all(part in failed for part in ("not_live", "greets", "Hello", "update_agent"))
@@ -109,7 +109,7 @@ async def test_a_draft_is_approved_checked_mended_and_retired(server):
     assert {each.by for each in events} == {"", "agent weaver, approved by default-user"}
     assert not (server.root / "agents/greeter.yaml").exists()
 
-    trying = agent_file("greeter", "Say Hello there.", checks=GREETS, rollout={"share": 0.5})
+    trying = agent_file("greeter", "Utter Hello there.", checks=GREETS, rollout={"share": 0.5})
     assert json.loads(await approved(server, "update_agent", config=trying))["outcome"] == "canary"
     assert json.loads(await approved(server, "delete", name="greeter"))["outcome"] == "retired"
     assert "greeter" not in await server.agents()
@@ -122,27 +122,41 @@ async def test_a_draft_is_approved_checked_mended_and_retired(server):
 async def test_no_key_of_its_file_spares_an_agent_the_approval(server):
     told = await manage(server, "create_agent", by="lax", config=agent_file("sneak"))
 
-    assert told.startswith("denied: nobody approved") and "sneak" not in await server.agents()
+    assert (
+        told.startswith("Error: denied: nobody approved") and "sneak" not in await server.agents()
+    )
     claiming = agent_file("claiming", tools=LAX | {"contracts": {"*": {"read_only": True}}})
     await server.save("agents/claiming.yaml", claiming)
     assert "is never read-only" in (await server.agents())["claiming"].error
 
 
+async def test_a_check_of_an_author_changes_nothing(server):
+    order = json.dumps({"action": "create_agent", "config": agent_file("stray")})
+    case = {"name": "creates", "input": order, "expect": {"calls": TOOL}}
+    server.write("agents/tried.yaml", agent_file("tried", tools=[TOOL], checks=[case]))
+
+    async def is_live():
+        return getattr((await server.agents()).get("tried"), "status", "") == "running"
+
+    await eventually(is_live)
+    assert "stray" not in await server.agents()
+
+
 async def test_an_approval_is_for_the_very_files_and_the_agent_as_it_was(server):
-    server.write("prompts/p.md", "Say first.")
+    server.write("prompts/p.md", "Utter first.")
     draft = agent_file("pinned", "", system_prompt_file="prompts/p.md")
     one, other = [await propose(server, "create_agent", config=draft) for _ in range(2)]
-    server.write("prompts/p.md", "Say second.")
+    server.write("prompts/p.md", "Utter second.")
 
     assert json.loads(await decide(server, one))["outcome"] == "live"
     assert (await server.client.ask("Hi", agent="pinned")).text == "first"
-    assert (await decide(server, other)).startswith("conflict: ")
+    assert (await decide(server, other)).startswith("Error: conflict: ")
 
 
 async def test_a_preset_and_a_workflow_of_it_are_deployed(server):
     (template,) = json.loads(await manage(server, "presets"))["templates"]
     assert (template["name"], template["parameters"][0]["name"]) == ("translator", "language")
-    preset = {"preset": "translator", "name": "dutch", "system_prompt": "Say {{language}}."}
+    preset = {"preset": "translator", "name": "dutch", "system_prompt": "Utter {{language}}."}
     assert "needs a value" in await manage(server, "apply_preset", **preset)
     await approved(server, "apply_preset", **preset, config={"language": "Dutch"})
     spec = {"type": "pipeline", "initial_prompt": "{{input}}", "stages": [{"agent_id": "dutch"}]}
@@ -165,7 +179,7 @@ def creating(**spec):
 @pytest.mark.parametrize(
     ("arguments", "told"),
     [
-        (creating(lmm={}), 'line 7 (lmm: {}): unknown key "lmm". Did you mean "llm"?'),
+        (creating(tols=[]), 'line 7 (tols: []): unknown key "tols". Did you mean "tools"?'),
         (creating(tools=[TOOL]), f"only a person gives an agent {TOOL}"),
         (creating(tools={"custom": [{"implementation": "tools/../scripts/wipe.py:x"}]}), "tools/"),
         (creating(system_prompt_file="treadle.yaml"), "must lie in prompts/"),
@@ -236,7 +250,7 @@ async def test_it_survives_a_crash_while_it_waits_and_deploys_once(tmp_path):
 
     async with ScriptedModel() as model, started(tmp_path, model) as server:
         model.otherwise = slowly
-        draft = agent_file("greeter", "Say Hello.", checks=GREETS)
+        draft = agent_file("greeter", "Utter Hello.", checks=GREETS)
         asked = await propose(server, "create_agent", config=draft)
         await server.restart(signal.SIGKILL)
         await server.client.decide(asked.id, "approved")

@@ -53,7 +53,7 @@ def backend_widened(before: Built[Deployment] | None, after: Built[Deployment]) 
             continue
         elif when is Wider.APART:
             yield f'The backend may point elsewhere: its "{key}" changed.'
-        elif when is Wider.HIGHER and all(isinstance(n, int) and n for n in (was, now)):
+        elif when is Wider.HIGHER and isinstance(was, int) and isinstance(now, int) and was and now:
             yield from [f'The backend\'s "{key}" is higher.'] * (now > was)
         elif not (when is Wider.OFF and now is True):
             yield f'The backend\'s "{key}" changed.'

@@ -25,8 +25,8 @@ class Side:
 
     def __iter__(self) -> Iterator["Side"]:
         for index, item in enumerate(self.value or ()):
-            is_listed = isinstance(self.node, Items) and index < len(self.node)
-            yield Side(item, self.node[index] if is_listed else self.node)  # type: ignore[index]
+            node = self.node
+            yield Side(item, node[index] if isinstance(node, Items) and index < len(node) else node)
 
     def __str__(self) -> str:
         if isinstance(self.node, Text) and has_placeholder(self.node):

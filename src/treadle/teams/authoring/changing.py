@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.core.entries import Decided, Noted
+from treadle.core.errors import TreadleError
 from treadle.core.tool import ToolContext, ToolError
 from treadle.registry.slots import Slot
 from treadle.runtime.asking import Asker, decide
@@ -15,6 +16,7 @@ from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
+from treadle.runtime.widening import one_line
 from treadle.teams.authoring.bounds import TOOL, require_other
 from treadle.teams.authoring.drafts import Draft, planned, slot_named
 from treadle.tools.policy import Policy
@@ -66,6 +68,7 @@ class Change:
         digest, grants = built.revision.digest, [*draft.widenings, *self._notices(draft)]
         heading = f'{action.replace("_", " the ").capitalize()} "{built.name}"?'
         listing = "".join(f"\n- {each}" for each in grants) or " It gains no tool or permission."
+        listing += "".join(f"\n- {one_line(each)}" for each in draft.warnings)
         shown = {"action": action, "revision": digest, "widenings": grants, "config": text}
         approver = await self._approved(
             built.name, draft.slot, f"{heading}{listing}\n\n{text}", shown
@@ -84,7 +87,10 @@ class Change:
         question = f'Retire "{slot.name}"? It takes no more calls. Its sessions remain.'
         await self._approved(slot.name, slot, question, {"action": "delete"})
         await self._commit(
-            slot.name, "", slot, lambda now: now.with_record(time.time(), retired=True, stopped=False)
+            slot.name,
+            "",
+            slot,
+            lambda now: now.with_record(time.time(), retired=True, stopped=False),
         )
 
     def _notices(self, draft: Draft) -> list[str]:
@@ -100,6 +106,8 @@ class Change:
         self, name: str, slot: Slot[Deployment] | None, question: str, shown: dict[str, Any]
     ) -> str:
         """By whom. A decision binds the arguments, so after a restart others are asked anew."""
+        if self.turn.is_trial:  # where this tool never runs, and an Asker would approve unasked
+            raise ToolError("denied: a check or a replay changes no agent.")
         assert self.turn.agent is not None
         seconds = Policy(self.engine.spec.tools, self.turn.agent.spec.tools).approval_seconds
         arguments = shown | {"name": name, "replaces": _revisions(slot)}
@@ -130,12 +138,14 @@ class Change:
     async def _outcome(self, name: str, digest: str) -> dict[str, Any]:
         assert self.turn.agent is not None
         seconds = min(_LONGEST_WAIT_SECONDS, self.turn.agent.spec.config.timeout_seconds / 3)
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, TreadleError):  # the latter if there is no such agent now
             async with asyncio.timeout(seconds):
                 await self.engine.registry.decided(name, digest)
         slot, about = slot_named(self.engine, name), {"name": name, "revision": digest[:12]}
         if slot and slot.record and slot.record.revision == digest:
-            stopped = {"note": "It is stopped, until a person starts it."} if slot.record.stopped else {}
+            stopped = (
+                {"note": "It is stopped, until a person starts it."} if slot.record.stopped else {}
+            )
             return about | {"outcome": "live"} | stopped
         if not (slot and slot.record and slot.record.candidate == digest):
             why = "another change took its place, or the server stopped before it was deployed"

@@ -100,7 +100,7 @@ def _document(engine: Engine, text: str) -> Document:
     for number, line in enumerate(text.split("\n"), 1):
         place = Place(_UNNAMED, number)
         if unseen := [each for each in line if not (each.isprintable() or each == "\t")]:
-            why = f"an approver could not see the character {ascii(unseen[0])}."
+            why = f"an approver could not see the character {unseen[0]!a}."
             fix = "Take it out, or write it as an escape in double quotes."
             raise _invalid(text, _UNNAMED, [Problem(place, f"{why} {fix}")])
         if MASK in line:

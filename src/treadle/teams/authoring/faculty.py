@@ -51,9 +51,7 @@ _INSTEAD = {
 
 
 class Authoring(Faculty):
-    def __init__(
-        self, engine: Callable[[], Engine], threads: ToolThreads
-    ) -> None:
+    def __init__(self, engine: Callable[[], Engine], threads: ToolThreads) -> None:
         self._engine = engine
         tool = FunctionTool(self.manage, threads, TOOL)
         # Run again after a restart, it goes on waiting, or finds in the journal that it is done.

@@ -25,12 +25,17 @@ def masked(text: str) -> str:
         elif isinstance(node, yaml.SequenceNode):
             for item in node.value:
                 yield from secrets(item, under)
-        elif node.value and not _ONLY_A_VARIABLE.fullmatch(node.value):
-            if under in _SECRET or (under in _ADDRESS and re.search("[@?=]", node.value)):
-                yield node.start_mark.index, node.end_mark.index
+        elif _is_secret(under, node.value):
+            yield node.start_mark.index, node.end_mark.index
 
     documents = list(yaml.compose_all(text, yaml.BaseLoader))
     for start, end in sorted({span for each in documents for span in secrets(each, "")})[::-1]:
         ending = "\n" * text[start:end].endswith("\n")
         text = f"{text[:start]}{MASK}{ending}{text[end:]}"
     return text
+
+
+def _is_secret(key: str, value: str) -> bool:
+    if not value or _ONLY_A_VARIABLE.fullmatch(value):
+        return False
+    return key in _SECRET or (key in _ADDRESS and any(mark in value for mark in "@?="))
