@@ -130,6 +130,7 @@ async def test_no_key_of_its_file_spares_an_agent_the_approval(server):
     assert "is never read-only" in (await server.agents())["claiming"].error
 
 
+@pytest.mark.slow
 async def test_a_check_of_an_author_changes_nothing(server):
     order = json.dumps({"action": "create_agent", "config": agent_file("stray")})
     case = {"name": "creates", "input": order, "expect": {"calls": TOOL}}
@@ -153,6 +154,7 @@ async def test_an_approval_is_for_the_very_files_and_the_agent_as_it_was(server)
     assert (await decide(server, other)).startswith("Error: conflict: ")
 
 
+@pytest.mark.slow
 async def test_a_preset_and_a_workflow_of_it_are_deployed(server):
     (template,) = json.loads(await manage(server, "presets"))["templates"]
     assert (template["name"], template["parameters"][0]["name"]) == ("translator", "language")
@@ -252,13 +254,10 @@ async def test_it_survives_a_crash_while_it_waits_and_deploys_once(tmp_path):
         model.otherwise = slowly
         draft = agent_file("greeter", "Utter Hello.", checks=GREETS)
         asked = await propose(server, "create_agent", config=draft)
+        await server.restart()
         await server.restart(signal.SIGKILL)
         await server.client.decide(asked.id, "approved")
-
-        async def is_checking():
-            return "greeter" in await server.agents()
-
-        await eventually(is_checking)
+        await eventually(lambda: "revision checking" in server.log)
         await server.restart(signal.SIGKILL)
         release.set()
 
