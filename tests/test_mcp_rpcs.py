@@ -12,9 +12,9 @@ from support import refused
 
 from treadle._proto.loom.v1 import mcp_pb2 as pb
 from treadle.core.errors import TreadleError
+from treadle.spec import yaml_patch
 from treadle.spec.settings import load_settings
 from treadle.testing import call, eventually
-from treadle.tools.mcp import yaml_patch
 from treadle.tools.mcp.changes import literal_spec
 from treadle.tools.mcp.server_file import save_server
 

@@ -22,6 +22,7 @@ from treadle.cli.output import (
 )
 from treadle.cli.pages import all_agents
 from treadle.cli.remote import with_client
+from treadle.cli.revisions import diff, history, promote, rollback
 from treadle.cli.saving import save_tree
 from treadle.client import Client
 
@@ -30,7 +31,11 @@ from treadle.client import Client
 @server_option
 @json_option
 def agents() -> None:
-    """List, inspect, start and stop the server's agents."""
+    """List, inspect, start, stop and roll back the server's agents."""
+
+
+for _command in (history, diff, rollback, promote):
+    agents.add_command(_command)
 
 
 @agents.command("list")
@@ -61,6 +66,8 @@ async def show(client: Client, as_json: bool, name: str) -> None:
             "Tools": ", ".join([*tools.builtin, *custom]),
             "Source": agent.metadata["source"],
             "Revision": agent.metadata["revision"],
+            "On disk": agent.metadata.get("disk_revision", ""),
+            "Candidate": _candidate(agent),
             "Updated": local_time(agent.updated_at),
             **dict(zip(("Sessions", "Messages"), _counts(agent), strict=True)),
         }
@@ -128,7 +135,8 @@ async def stop(client: Client, as_json: bool, name: str, timeout: int | None) ->
 async def reload(client: Client, as_json: bool, name: str | None) -> None:
     """Build an agent, or all of them, from disk again. Saving a file does this too.
 
-    An agent that was changed by RPC goes back to its file only if it is named.
+    An agent that was rolled back, or changed by RPC, goes back to its file only if it is named.
+    Then checks that have failed are run again too.
     """
     if name is not None:
         request = pb.ReloadAgentRequest(agent_id=name, reload_from_file=True)
@@ -143,8 +151,12 @@ async def reload(client: Client, as_json: bool, name: str | None) -> None:
 
 async def _reload_folder(client: Client) -> None:
     """Reloading any one agent makes the server build the whole folder again."""
-    from_files = (each for each in await all_agents(client) if each.metadata["source"] != "rpc")
-    if agent := next(from_files, None):
+    as_on_disk = (
+        each
+        for each in await all_agents(client)
+        if each.metadata["source"] != "rpc" and not {"disk_revision", "stage"} & set(each.metadata)
+    )
+    if agent := next(as_on_disk, None):
         request = pb.ReloadAgentRequest(agent_id=agent.id, reload_from_file=True)
         try:
             await client.loom.ReloadAgent(request)
@@ -172,6 +184,11 @@ def _row(agent: pb.AgentInfo) -> tuple[object, ...]:
     return agent.name, agent.status, model, revision, *_counts(agent)
 
 
+def _candidate(agent: pb.AgentInfo) -> str:
+    stage = agent.metadata.get("stage", "")
+    return stage and f"{agent.metadata['candidate'][:12]} ({stage})"
+
+
 def _counts(agent: pb.AgentInfo) -> tuple[object, object]:
     """Only an operator is told them, or when the agent was made."""
     is_withheld = agent.metadata["revision"] and not agent.created_at
@@ -187,6 +204,13 @@ def _say_state(agent: pb.AgentInfo, as_json: bool) -> None:
 
 
 def _say_problems(agent: pb.AgentInfo) -> None:
+    if agent.metadata.get("stage") in ("checking", "canary"):
+        say(f"\n{agent.name} has a newer revision on its way: {_candidate(agent)}")
+    if disk := agent.metadata.get("disk_revision"):
+        say(
+            f"\nThe file of {agent.name} holds revision {disk[:12]}, which is not live.",
+            fg="yellow",
+        )
     if agent.error:
         _say_section(rejection_heading(agent), agent.error, fg="red")
     if warnings := "\n".join(filter(None, map(agent.metadata.get, ("warnings", "degraded")))):

@@ -7,9 +7,11 @@ from typing import Any, Literal, NamedTuple, NoReturn, Protocol, runtime_checkab
 
 import msgspec
 
-from treadle.core.entries import Briefed
+from treadle.core.entries import RETRIEVAL_TOOLS, Briefed
 from treadle.core.model import Image, ToolCall, ToolSchema
 
+# A check or a replay runs these again, as what they do to the session counts.
+OF_THE_SESSION = (*RETRIEVAL_TOOLS, "manage_skills", "tool_search", "final_answer", "present_plan")
 _OBJECT = msgspec.json.Decoder(dict[str, Any] | None)
 
 

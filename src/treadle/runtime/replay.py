@@ -8,23 +8,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.core.entries import RETRIEVAL_TOOLS, Ended, Entry, Reply, ToolResult
+from treadle.core.entries import Ended, Entry, Reply, ToolResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import ToolCall, Usage
 from treadle.core.progress import Progress
 from treadle.core.records import TurnRecord, agent_id
 from treadle.core.tasks import cancel_and_wait
-from treadle.core.tool import ToolError, parse_arguments
+from treadle.core.tool import OF_THE_SESSION, ToolError, parse_arguments
 from treadle.registry.compiler import Built
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.trial import Trial
 from treadle.runtime.trials import AT_ONCE, Trials
 from treadle.spec.cases import StubSpec
-from treadle.spec.skills import MANAGE_SKILLS
 from treadle.store.sessions import SessionStore
-
-# These run again, as what they do to the session counts, and not only their result.
-_OF_THE_SESSION = (*RETRIEVAL_TOOLS, MANAGE_SKILLS, "tool_search", "final_answer", "present_plan")
 
 
 class Take(NamedTuple):
@@ -117,7 +113,7 @@ class Replay:
                 calls |= {call.id: call for call in body.calls}
             if not isinstance(body, ToolResult) or body.outcome == "skipped":
                 continue
-            if body.name not in _OF_THE_SESSION:
+            if body.name not in OF_THE_SESSION:
                 with suppress(ToolError, KeyError):
                     exact.append(_stub(calls[body.call_id], body))
         return [*exact, *(s.model_copy(update={"arguments": {}}) for s in exact if s.arguments)]

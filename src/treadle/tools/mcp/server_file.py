@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import Code, TreadleError
+from treadle.spec import yaml_patch
 from treadle.spec.mcp import McpServerSpec
 from treadle.spec.problems import Report, SpecError
 from treadle.spec.saving import saving
 from treadle.spec.server import FILE_NAMES, ServerSpec, load_server_spec
 from treadle.spec.settings import Settings
-from treadle.tools.mcp import yaml_patch
 
 Entry = dict[str, Any]  # a server's keys as the file has them, with no variable expanded
 # From a server's entry and spec, or empty and None, to the new ones. None removes the server.

@@ -1,5 +1,6 @@
 """Changing a YAML text's data while touching as few of its lines as possible."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,6 +42,43 @@ def patched(text: str, wanted: dict[str, Any]) -> str:
     return text
 
 
+def appended(text: str, block: str, key: str, item: dict[str, Any]) -> str:
+    """With one more item in the list at block.key, which need not exist. Raises CannotPatch."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text, wanted = text + newline * (not text.endswith("\n")), load(text)
+    parent = _child(yaml.compose(text, yaml.BaseLoader), block)
+    if not _is_block(parent):
+        raise CannotPatch
+    items, lines = _child(parent, key), list_text(item)
+    if items is None:
+        last, margin = parent, parent.value[0][0].start_mark.column
+        lines = f"{key}:\n{textwrap.indent(lines, '  ')}"
+    elif isinstance(items, yaml.SequenceNode) and not items.flow_style:
+        first = items.value[0].start_mark
+        last, margin = (
+            items,
+            text.find("-", first.index - first.column) - first.index + first.column,
+        )
+    else:
+        raise CannotPatch
+    end = _line_end(text, _end(last))
+    text = text[:end] + textwrap.indent(lines, " " * margin).replace("\n", newline) + text[end:]
+    wanted[block][key] = [*wanted[block].get(key, ()), *yaml.load(list_text(item), yaml.BaseLoader)]
+    if load(text) != wanted:
+        raise CannotPatch
+    return text
+
+
+def list_text(item: dict[str, Any]) -> str:
+    """A list of this one item, with a line for each key."""
+    return yaml.dump([item], Dumper=_TextDumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def _child(block: Any, key: str) -> Any:
+    pairs = block.value if _is_block(block) else ()
+    return next((value for name, value in pairs if name.value == key), None)
+
+
 def _edits(text: str, block: Any, old: dict[str, Any], new: dict[str, Any]) -> Iterator[_Edit]:
     indent, end = block.value[0][0].start_mark.column, 0
     for key, value in block.value:
@@ -77,7 +115,7 @@ def _line_end(text: str, index: int) -> int:
     return index if text[index - 1] == "\n" else text.index("\n", index) + 1
 
 
-class _Dumper(yaml.SafeDumper):
+class _TextDumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -86,11 +124,13 @@ class _Dumper(yaml.SafeDumper):
         style = None if data.isprintable() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
+
+class _Dumper(_TextDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
 
 
-_Dumper.add_representer(str, _Dumper.represent_str)
+_TextDumper.add_representer(str, _TextDumper.represent_str)
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
