@@ -34,7 +34,7 @@ FOR_OPERATORS = """
     GetServerConfig GetStorageStatus GetStatus GetTLSStatus RenewCertificate
     PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
     ListAllSessions CountSessionsByUser GetSystemStats
-    LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
+    ListContextSizes LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
 """.split()
 # Their reply depends on whether the data that they name is the caller's.
 ABOUT_OWN_DATA = """
@@ -42,7 +42,7 @@ ABOUT_OWN_DATA = """
     GetSession ListSessions DeleteSession GetConversationHistory SubscribeToSession ExportSession
     SearchSessions PinMessage CompactSession ForkSession SwitchModel ListProviders ABTest
     RemoveSession ListDeletedSessions RestoreSession GetUsage
-    ListApprovals DecideApproval AnswerClarificationQuestion
+    ListApprovals CountApprovals DecideApproval AnswerClarificationQuestion PreviewSessions
     ListArtifacts GetArtifact DeleteArtifact SearchArtifacts GetArtifactContent GetArtifactStats
 """.split()
 ABOUT_NOBODYS_DATA = """
@@ -69,6 +69,7 @@ METHODS = {method.name: method for service in SERVICES for method in service.met
 TRANSPORTS = ("grpc", "http")
 OTHER_ROUTES = {
     **dict.fromkeys(("GET /health", "GET /ready", "GET /treadle.js"), "anyone"),
+    **dict.fromkeys(("GET /", "GET /console", "GET /console/{file}"), "anyone"),
     "GET /metrics": "operator",
     **dict.fromkeys(
         ("GET /openapi.json", "POST /v1/chat/completions", "GET /v1/models/{model}"), "caller"

@@ -41,7 +41,8 @@ class Application:
 
     async def _response(self, scope: Scope, call: Exchange, route: Route | None) -> ASGIApp:
         # Before the gate, or a foreign page could fill the audit log.
-        self._guard.check(call.headers, (scope["server"] or ("-",))[0])
+        own_address = (scope["server"] or ("-",))[0]
+        self._guard.check(call.headers, own_address, is_linkable=bool(route and route.is_linkable))
         call.reply_headers += self._guard.reply_headers(call.headers)
         if preflight := self._guard.preflight(scope["method"], call.headers):
             return preflight

@@ -27,7 +27,7 @@ class BrowserGuard:
                 "key with `treadle keys create`."
             )
 
-    def check(self, headers: Headers, own_address: str) -> None:
+    def check(self, headers: Headers, own_address: str, *, is_linkable: bool) -> None:
         """Raises TreadleError."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if self._spec.is_loopback or self._spec.allowed_hosts or self._needs_no_token:
@@ -35,7 +35,8 @@ class BrowserGuard:
             name = found[1].strip("[]") if (found := _HOST.fullmatch(host)) else ""
             if name not in self._hosts and name != own_address.removeprefix("::ffff:"):
                 raise _refused("The Host header is not this server's. See server.allowed_hosts.")
-        if self._allows(origin):
+        is_followed_link = origin is None and headers.get("sec-fetch-dest") == "document"
+        if self._allows(origin) or (is_linkable and is_followed_link):
             return
         is_own = origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
         if not is_own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):

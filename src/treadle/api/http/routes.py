@@ -52,3 +52,4 @@ class Route:
     handle: Callable[[Request, Call], Awaitable[ASGIApp]]
     refuse: Callable[[Exception, Call], Response] = as_status  # also for the gate's refusals
     rpc: MethodDescriptor | None = None  # whose messages it carries
+    is_linkable: bool = False  # from another site. Only for a page that holds no data

@@ -44,9 +44,11 @@ class HttpListener:
         surface.engine.toolbox.host.ports.add(port)
         host = f"[{spec.host}]" if ":" in spec.host else spec.host
         surface.addresses.http = f"{'https' if self._tls else 'http'}://{host}:{port}"
+        self._console = f"{surface.addresses.http}/console/"
 
     async def start(self) -> None:
         self._accepting.append(asyncio.create_task(self._accept()))
+        log.info("the console is served", url=self._console)
 
     async def stop(self, seconds: float) -> None:
         """Replies that are under way get that long."""

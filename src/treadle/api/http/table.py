@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from treadle.api.access.rules import Rule
+from treadle.api.console import routes as console
 from treadle.api.http import gateway
 from treadle.api.http.adapters.a2a import routes as a2a
 from treadle.api.http.adapters.mcp import routes as mcp
@@ -52,6 +53,7 @@ def all_routes(surface: Surface) -> list[Route]:
         Route("GET", "/treadle.js", Rule("treadle.js", "anyone"), module),
         Route("GET", "/metrics", Rule("metrics", "operator"), metrics),
         Route("GET", "/openapi.json", Rule("openapi.json", "caller"), openapi),
+        *console.routes(),
         *(route for part in (gateway, openai, mcp, a2a) for route in part.routes(surface)),
     ]
     return routes

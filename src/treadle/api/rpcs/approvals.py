@@ -1,6 +1,7 @@
 """The approval RPCs, Loom's and ours."""
 
 import re
+import zlib
 
 from treadle._proto.loom.v1 import approval_pb2
 from treadle._proto.treadle.v1 import approvals_pb2 as pb
@@ -25,6 +26,7 @@ WORDS: dict[str, Verdict] = {
 }
 _ANSWER = re.compile(r"\s*(\w+)\s*(?::(.*))?", re.DOTALL)
 _TEXT_BYTES = 256 * 1024
+_MOST_COUNTED = 100
 
 
 class ApprovalRpcs:
@@ -47,6 +49,20 @@ class ApprovalRpcs:
         page = list(page_of(map(self._described, records[:limit])))
         more = request.offset + len(page) if len(page) < len(records) else 0
         return pb.ListApprovalsResponse(approvals=page, next_offset=more)
+
+    async def CountApprovals(
+        self, request: pb.CountApprovalsRequest, call: Call
+    ) -> pb.CountApprovalsResponse:
+        records = await self._approvals.index.approvals(
+            call.everyone_if(True, "approver"),
+            [self._registry.id_of(name) for name in call.caller.agents],
+            "",
+            only_open=True,
+            offset=0,
+            limit=_MOST_COUNTED,
+        )
+        ids = " ".join(each.asked.id for each in records)
+        return pb.CountApprovalsResponse(open=len(records), version=f"{zlib.crc32(ids.encode()):x}")
 
     async def DecideApproval(
         self, request: pb.DecideApprovalRequest, call: Call

@@ -1,5 +1,6 @@
 """The RPCs that look into, and change, what a session's model sees."""
 
+from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from functools import partial
 
@@ -8,7 +9,8 @@ from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import PIECE_BYTES, Call, require_not_negative
 from treadle.context import tokens
 from treadle.context.conversation import Conversation
-from treadle.core.entries import Reply
+from treadle.context.frame import Frame, load_frame
+from treadle.core.entries import Entry, Reply
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
 from treadle.providers.wires.chat import request_body
@@ -16,6 +18,7 @@ from treadle.runtime.engine import Engine
 from treadle.runtime.inspection import View
 
 _DEFAULT_HITS, _MAX_HITS = 20, 200
+_MOST_SIZES = 200
 
 
 class MemoryRpcs:
@@ -65,6 +68,24 @@ class MemoryRpcs:
         for start in range(0, len(body), PIECE_BYTES):
             yield pb.GetContextResponse(request=body[start : start + PIECE_BYTES])
 
+    async def ListContextSizes(
+        self, request: pb.ListContextSizesRequest, call: Call
+    ) -> pb.ListContextSizesResponse:
+        record = await self._sessions.get(call.session(request.session_id))
+        store, replies = self._sessions.store, deque[tuple[Entry, Reply]](maxlen=_MOST_SIZES)
+        async for entry in store.entries(record, messages=True):
+            if isinstance(entry.body, Reply) and entry.body.frame:
+                replies.append((entry, entry.body))
+        conversation, frames, reports = Conversation(), dict[str, Frame](), []
+        for reply, sent in replies:
+            async for entry in store.entries(record, conversation.last_seq + 1, sent.seen):
+                conversation.apply(entry)
+            if sent.frame not in frames:
+                frames[sent.frame] = await load_frame(sent.frame, self._inspection.blob)
+            view = View(conversation, frames[sent.frame], reply)
+            reports.append(await in_daemon_thread(partial(_sizes, view)))
+        return pb.ListContextSizesResponse(reports=reports)
+
     async def PinMessage(self, request: pb.PinMessageRequest, call: Call) -> pb.PinMessageResponse:
         key = call.session(request.session_id)
         return pb.PinMessageResponse(
@@ -92,6 +113,13 @@ class MemoryRpcs:
 
 
 def _report(view: View) -> pb.ContextReport:
+    report = _sizes(view)
+    report.out_of_view.extend(_out_of_view(view.conversation))
+    report.pinned.extend(sorted(view.conversation.pins))
+    return report
+
+
+def _sizes(view: View) -> pb.ContextReport:
     conversation, frame, reply = view.conversation, view.frame, view.reply
     rom = tokens.count(frame.rom) if frame.tools else frame.weight.tokens
     l1 = sum(item.weight.tokens for item in conversation.items)
@@ -107,8 +135,6 @@ def _report(view: View) -> pb.ContextReport:
             pb.Segment(name="l1", tokens=l1, items=len(conversation.items)),
         ],
         summary_version=conversation.version,
-        out_of_view=_out_of_view(conversation),
-        pinned=sorted(conversation.pins),
     )
 
 

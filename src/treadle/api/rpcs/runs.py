@@ -6,6 +6,7 @@ from treadle._proto.treadle.v1 import runs_pb2 as pb
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, fitted, page_of, page_size
 from treadle.api.rpcs.questions import require_usable, traceparent_of
+from treadle.api.rpcs.run_graph import graph_of
 from treadle.api.rpcs.turn_events import turn_message
 from treadle.api.rpcs.workflows import saved_for
 from treadle.core.records import turn_id
@@ -45,7 +46,9 @@ class RunRpcs:
         return pb.RetryRunResponse(run=self._described(await self._runs.retry(earlier, key)))
 
     async def GetRun(self, request: pb.GetRunRequest, call: Call) -> pb.GetRunResponse:
-        return pb.GetRunResponse(run=self._described(await self._runs.find(call.owner, request.id)))
+        turn = await self._runs.find(call.owner, request.id)
+        graph = await graph_of(self._engine.sessions, turn) if request.with_graph else ()
+        return pb.GetRunResponse(run=self._described(turn), graph=graph)
 
     async def ListRuns(self, request: pb.ListRunsRequest, call: Call) -> pb.ListRunsResponse:
         limit, owner = (

@@ -28,6 +28,7 @@ from treadle.store.sessions import SessionFilter
 
 _MAX_UNPAGED = 50_000  # more than ever fit in one reply
 _MAX_CREATE_BYTES = 64 * 1024
+_TITLE_CHARACTERS = 200
 
 
 class SessionRpcs:
@@ -67,6 +68,31 @@ class SessionRpcs:
         counts = await self._artifacts.counts_by_session(call.owner, [each.id for each in records])
         sessions = (self._session(each, counts.get(each.id, 0)) for each in records)
         return pb.ListSessionsResponse(sessions=page_of(sessions), total_count=total)
+
+    async def PreviewSessions(
+        self, request: sessions_pb2.PreviewSessionsRequest, call: Call
+    ) -> sessions_pb2.PreviewSessionsResponse:
+        owner = call.everyone_if(request.all_users, "operator")
+        records, total = await self._sessions.store.page(
+            SessionFilter(owner or "", self._registry.id_of(request.agent)),
+            request.offset,
+            page_size(request.limit, request.offset),
+        )
+        previews = [
+            sessions_pb2.SessionPreview(
+                id=record.id,
+                user=record.owner,
+                agent=self._registry.name_of(record.agent_id),
+                title=shorten(record.name or await self._opening(record), _TITLE_CHARACTERS),
+                messages=record.messages,
+                updated_at=record.updated_at,
+            )
+            for record in records
+        ]
+        following = request.offset + len(previews)
+        return sessions_pb2.PreviewSessionsResponse(
+            sessions=previews, next_offset=following if following < total else 0
+        )
 
     async def DeleteSession(
         self, request: pb.DeleteSessionRequest, call: Call
@@ -119,6 +145,13 @@ class SessionRpcs:
         record = await self._sessions.get(call.session(request.session_id))
         async for piece in journal_pieces(self._sessions.store, record, PIECE_BYTES):
             yield sessions_pb2.ExportSessionResponse(data=piece)
+
+    async def _opening(self, record: SessionRecord) -> str:
+        store = self._sessions.store
+        if first := await store.seq_of_message(record, 0):
+            async for entry in store.entries(record, first, first):
+                return said[1] if (said := spoken(entry)) else ""
+        return ""
 
     def _session(self, record: SessionRecord, artifacts: int = 0) -> pb.Session:
         return session_message(record, self._registry.name_of(record.agent_id), artifacts)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/approvals.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xb6\x03\n\x08\x41pproval\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x18.treadle.v1.ApprovalKindR\x04kind\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12\x1d\n\nsession_id\x18\x04 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x05 \x01(\tR\x06turnId\x12\x14\n\x05\x61gent\x18\x06 \x01(\tR\x05\x61gent\x12\x17\n\x07\x63\x61ll_id\x18\x07 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x08 \x01(\tR\x04tool\x12%\n\x0e\x61rguments_json\x18\t \x01(\tR\rargumentsJson\x12\x1a\n\x08question\x18\n \x01(\tR\x08question\x12\x19\n\x08\x61sked_at\x18\x0b \x01(\x01R\x07\x61skedAt\x12\x1d\n\nexpires_at\x18\x0c \x01(\x01R\texpiresAt\x12-\n\x07verdict\x18\r \x01(\x0e\x32\x13.treadle.v1.VerdictR\x07verdict\x12\x1d\n\ndecided_by\x18\x0e \x01(\tR\tdecidedBy\x12\x12\n\x04text\x18\x0f \x01(\tR\x04text\"\xa9\x01\n\x14ListApprovalsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\'\n\x0finclude_decided\x18\x02 \x01(\x08R\x0eincludeDecided\x12\x1b\n\tall_users\x18\x03 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x05 \x01(\x05R\x06offset\"l\n\x15ListApprovalsResponse\x12\x32\n\tapprovals\x18\x01 \x03(\x0b\x32\x14.treadle.v1.ApprovalR\tapprovals\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"\x87\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12-\n\x07verdict\x18\x02 \x01(\x0e\x32\x13.treadle.v1.VerdictR\x07verdict\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1b\n\tall_users\x18\x04 \x01(\x08R\x08\x61llUsers\"J\n\x16\x44\x65\x63ideApprovalResponse\x12\x30\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.treadle.v1.ApprovalR\x08\x61pproval*|\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41PPROVAL_KIND_CALL\x10\x01\x12\x1a\n\x16\x41PPROVAL_KIND_QUESTION\x10\x02\x12\x19\n\x15\x41PPROVAL_KIND_OUTCOME\x10\x03*\xc4\x01\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x14\n\x10VERDICT_APPROVED\x10\x01\x12\x12\n\x0eVERDICT_DENIED\x10\x02\x12\x14\n\x10VERDICT_ANSWERED\x10\x03\x12\x10\n\x0cVERDICT_DONE\x10\x04\x12\x12\n\x0eVERDICT_FAILED\x10\x05\x12\x11\n\rVERDICT_RETRY\x10\x06\x12\x13\n\x0fVERDICT_EXPIRED\x10\x07\x12\x12\n\x0eVERDICT_CLOSED\x10\x08\x32\x96\x02\n\x0f\x41pprovalService\x12w\n\rListApprovals\x12 .treadle.v1.ListApprovalsRequest\x1a!.treadle.v1.ListApprovalsResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19GET /treadle/v1/approvals\x12\x89\x01\n\x0e\x44\x65\x63ideApproval\x12!.treadle.v1.DecideApprovalRequest\x1a\".treadle.v1.DecideApprovalResponse\"0\x9a\xa9\x1d,\x08\x01\x12&POST /treadle/v1/approvals/{id}:decide\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atreadle/v1/approvals.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xb6\x03\n\x08\x41pproval\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x18.treadle.v1.ApprovalKindR\x04kind\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12\x1d\n\nsession_id\x18\x04 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x05 \x01(\tR\x06turnId\x12\x14\n\x05\x61gent\x18\x06 \x01(\tR\x05\x61gent\x12\x17\n\x07\x63\x61ll_id\x18\x07 \x01(\tR\x06\x63\x61llId\x12\x12\n\x04tool\x18\x08 \x01(\tR\x04tool\x12%\n\x0e\x61rguments_json\x18\t \x01(\tR\rargumentsJson\x12\x1a\n\x08question\x18\n \x01(\tR\x08question\x12\x19\n\x08\x61sked_at\x18\x0b \x01(\x01R\x07\x61skedAt\x12\x1d\n\nexpires_at\x18\x0c \x01(\x01R\texpiresAt\x12-\n\x07verdict\x18\r \x01(\x0e\x32\x13.treadle.v1.VerdictR\x07verdict\x12\x1d\n\ndecided_by\x18\x0e \x01(\tR\tdecidedBy\x12\x12\n\x04text\x18\x0f \x01(\tR\x04text\"\xa9\x01\n\x14ListApprovalsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\'\n\x0finclude_decided\x18\x02 \x01(\x08R\x0eincludeDecided\x12\x1b\n\tall_users\x18\x03 \x01(\x08R\x08\x61llUsers\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x05 \x01(\x05R\x06offset\"l\n\x15ListApprovalsResponse\x12\x32\n\tapprovals\x18\x01 \x03(\x0b\x32\x14.treadle.v1.ApprovalR\tapprovals\x12\x1f\n\x0bnext_offset\x18\x02 \x01(\x05R\nnextOffset\"\x17\n\x15\x43ountApprovalsRequest\"F\n\x16\x43ountApprovalsResponse\x12\x12\n\x04open\x18\x01 \x01(\x05R\x04open\x12\x18\n\x07version\x18\x02 \x01(\tR\x07version\"\x87\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12-\n\x07verdict\x18\x02 \x01(\x0e\x32\x13.treadle.v1.VerdictR\x07verdict\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1b\n\tall_users\x18\x04 \x01(\x08R\x08\x61llUsers\"J\n\x16\x44\x65\x63ideApprovalResponse\x12\x30\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.treadle.v1.ApprovalR\x08\x61pproval*|\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41PPROVAL_KIND_CALL\x10\x01\x12\x1a\n\x16\x41PPROVAL_KIND_QUESTION\x10\x02\x12\x19\n\x15\x41PPROVAL_KIND_OUTCOME\x10\x03*\xc4\x01\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x14\n\x10VERDICT_APPROVED\x10\x01\x12\x12\n\x0eVERDICT_DENIED\x10\x02\x12\x14\n\x10VERDICT_ANSWERED\x10\x03\x12\x10\n\x0cVERDICT_DONE\x10\x04\x12\x12\n\x0eVERDICT_FAILED\x10\x05\x12\x11\n\rVERDICT_RETRY\x10\x06\x12\x13\n\x0fVERDICT_EXPIRED\x10\x07\x12\x12\n\x0eVERDICT_CLOSED\x10\x08\x32\x99\x03\n\x0f\x41pprovalService\x12w\n\rListApprovals\x12 .treadle.v1.ListApprovalsRequest\x1a!.treadle.v1.ListApprovalsResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19GET /treadle/v1/approvals\x12\x80\x01\n\x0e\x43ountApprovals\x12!.treadle.v1.CountApprovalsRequest\x1a\".treadle.v1.CountApprovalsResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fGET /treadle/v1/approvals:count\x12\x89\x01\n\x0e\x44\x65\x63ideApproval\x12!.treadle.v1.DecideApprovalRequest\x1a\".treadle.v1.DecideApprovalResponse\"0\x9a\xa9\x1d,\x08\x01\x12&POST /treadle/v1/approvals/{id}:decide\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,22 +34,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_APPROVALSERVICE'].methods_by_name['ListApprovals']._loaded_options = None
   _globals['_APPROVALSERVICE'].methods_by_name['ListApprovals']._serialized_options = b'\232\251\035\035\010\001\022\031GET /treadle/v1/approvals'
+  _globals['_APPROVALSERVICE'].methods_by_name['CountApprovals']._loaded_options = None
+  _globals['_APPROVALSERVICE'].methods_by_name['CountApprovals']._serialized_options = b'\232\251\035#\010\001\022\037GET /treadle/v1/approvals:count'
   _globals['_APPROVALSERVICE'].methods_by_name['DecideApproval']._loaded_options = None
   _globals['_APPROVALSERVICE'].methods_by_name['DecideApproval']._serialized_options = b'\232\251\035,\010\001\022&POST /treadle/v1/approvals/{id}:decide\030\001'
-  _globals['_APPROVALKIND']._serialized_start=1005
-  _globals['_APPROVALKIND']._serialized_end=1129
-  _globals['_VERDICT']._serialized_start=1132
-  _globals['_VERDICT']._serialized_end=1328
+  _globals['_APPROVALKIND']._serialized_start=1102
+  _globals['_APPROVALKIND']._serialized_end=1226
+  _globals['_VERDICT']._serialized_start=1229
+  _globals['_VERDICT']._serialized_end=1425
   _globals['_APPROVAL']._serialized_start=69
   _globals['_APPROVAL']._serialized_end=507
   _globals['_LISTAPPROVALSREQUEST']._serialized_start=510
   _globals['_LISTAPPROVALSREQUEST']._serialized_end=679
   _globals['_LISTAPPROVALSRESPONSE']._serialized_start=681
   _globals['_LISTAPPROVALSRESPONSE']._serialized_end=789
-  _globals['_DECIDEAPPROVALREQUEST']._serialized_start=792
-  _globals['_DECIDEAPPROVALREQUEST']._serialized_end=927
-  _globals['_DECIDEAPPROVALRESPONSE']._serialized_start=929
-  _globals['_DECIDEAPPROVALRESPONSE']._serialized_end=1003
-  _globals['_APPROVALSERVICE']._serialized_start=1331
-  _globals['_APPROVALSERVICE']._serialized_end=1609
+  _globals['_COUNTAPPROVALSREQUEST']._serialized_start=791
+  _globals['_COUNTAPPROVALSREQUEST']._serialized_end=814
+  _globals['_COUNTAPPROVALSRESPONSE']._serialized_start=816
+  _globals['_COUNTAPPROVALSRESPONSE']._serialized_end=886
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_start=889
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_end=1024
+  _globals['_DECIDEAPPROVALRESPONSE']._serialized_start=1026
+  _globals['_DECIDEAPPROVALRESPONSE']._serialized_end=1100
+  _globals['_APPROVALSERVICE']._serialized_start=1428
+  _globals['_APPROVALSERVICE']._serialized_end=1837
 # @@protoc_insertion_point(module_scope)

@@ -40,6 +40,11 @@ class ApprovalServiceStub:
                 request_serializer=treadle_dot_v1_dot_approvals__pb2.ListApprovalsRequest.SerializeToString,
                 response_deserializer=treadle_dot_v1_dot_approvals__pb2.ListApprovalsResponse.FromString,
                 _registered_method=True)
+        self.CountApprovals = channel.unary_unary(
+                '/treadle.v1.ApprovalService/CountApprovals',
+                request_serializer=treadle_dot_v1_dot_approvals__pb2.CountApprovalsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_approvals__pb2.CountApprovalsResponse.FromString,
+                _registered_method=True)
         self.DecideApproval = channel.unary_unary(
                 '/treadle.v1.ApprovalService/DecideApproval',
                 request_serializer=treadle_dot_v1_dot_approvals__pb2.DecideApprovalRequest.SerializeToString,
@@ -53,6 +58,14 @@ class ApprovalServiceServicer:
 
     def ListApprovals(self, request, context):
         """Lists approvals, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountApprovals(self, request, context):
+        """Counts the open ones that ListApprovals would give with `all_users`. It shows nothing of them,
+        so it is not audited, and suits polling.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -72,6 +85,11 @@ def add_ApprovalServiceServicer_to_server(servicer, server):
                     servicer.ListApprovals,
                     request_deserializer=treadle_dot_v1_dot_approvals__pb2.ListApprovalsRequest.FromString,
                     response_serializer=treadle_dot_v1_dot_approvals__pb2.ListApprovalsResponse.SerializeToString,
+            ),
+            'CountApprovals': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountApprovals,
+                    request_deserializer=treadle_dot_v1_dot_approvals__pb2.CountApprovalsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_approvals__pb2.CountApprovalsResponse.SerializeToString,
             ),
             'DecideApproval': grpc.unary_unary_rpc_method_handler(
                     servicer.DecideApproval,
@@ -107,6 +125,33 @@ class ApprovalService:
             '/treadle.v1.ApprovalService/ListApprovals',
             treadle_dot_v1_dot_approvals__pb2.ListApprovalsRequest.SerializeToString,
             treadle_dot_v1_dot_approvals__pb2.ListApprovalsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountApprovals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.ApprovalService/CountApprovals',
+            treadle_dot_v1_dot_approvals__pb2.CountApprovalsRequest.SerializeToString,
+            treadle_dot_v1_dot_approvals__pb2.CountApprovalsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,10 @@ class ApprovalServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ApprovalServiceAsyncStub: ...
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.ListApprovalsResponse]
     """Lists approvals, the newest first."""
+    CountApprovals: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.CountApprovalsRequest, _approvals_pb2.CountApprovalsResponse]
+    """Counts the open ones that ListApprovals would give with `all_users`. It shows nothing of them,
+    so it is not audited, and suits polling.
+    """
     DecideApproval: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.DecideApprovalRequest, _approvals_pb2.DecideApprovalResponse]
     """Decides one, once. A second decision gets FAILED_PRECONDITION, which names the first."""
 
@@ -45,6 +49,10 @@ class ApprovalServiceAsyncStub(ApprovalServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListApprovals: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.ListApprovalsResponse]  # type: ignore[assignment]
     """Lists approvals, the newest first."""
+    CountApprovals: _aio.UnaryUnaryMultiCallable[_approvals_pb2.CountApprovalsRequest, _approvals_pb2.CountApprovalsResponse]  # type: ignore[assignment]
+    """Counts the open ones that ListApprovals would give with `all_users`. It shows nothing of them,
+    so it is not audited, and suits polling.
+    """
     DecideApproval: _aio.UnaryUnaryMultiCallable[_approvals_pb2.DecideApprovalRequest, _approvals_pb2.DecideApprovalResponse]  # type: ignore[assignment]
     """Decides one, once. A second decision gets FAILED_PRECONDITION, which names the first."""
 
@@ -58,6 +66,16 @@ class ApprovalServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_approvals_pb2.ListApprovalsResponse, _abc.Awaitable[_approvals_pb2.ListApprovalsResponse]]:
         """Lists approvals, the newest first."""
+
+    @_abc_1.abstractmethod
+    def CountApprovals(
+        self,
+        request: _approvals_pb2.CountApprovalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_approvals_pb2.CountApprovalsResponse, _abc.Awaitable[_approvals_pb2.CountApprovalsResponse]]:
+        """Counts the open ones that ListApprovals would give with `all_users`. It shows nothing of them,
+        so it is not audited, and suits polling.
+        """
 
     @_abc_1.abstractmethod
     def DecideApproval(

@@ -35,6 +35,11 @@ class SessionServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.PreviewSessions = channel.unary_unary(
+                '/treadle.v1.SessionService/PreviewSessions',
+                request_serializer=treadle_dot_v1_dot_sessions__pb2.PreviewSessionsRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_sessions__pb2.PreviewSessionsResponse.FromString,
+                _registered_method=True)
         self.ExportSession = channel.unary_stream(
                 '/treadle.v1.SessionService/ExportSession',
                 request_serializer=treadle_dot_v1_dot_sessions__pb2.ExportSessionRequest.SerializeToString,
@@ -49,6 +54,11 @@ class SessionServiceStub:
                 '/treadle.v1.SessionService/GetContext',
                 request_serializer=treadle_dot_v1_dot_sessions__pb2.GetContextRequest.SerializeToString,
                 response_deserializer=treadle_dot_v1_dot_sessions__pb2.GetContextResponse.FromString,
+                _registered_method=True)
+        self.ListContextSizes = channel.unary_unary(
+                '/treadle.v1.SessionService/ListContextSizes',
+                request_serializer=treadle_dot_v1_dot_sessions__pb2.ListContextSizesRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_sessions__pb2.ListContextSizesResponse.FromString,
                 _registered_method=True)
         self.PinMessage = channel.unary_unary(
                 '/treadle.v1.SessionService/PinMessage',
@@ -71,6 +81,13 @@ class SessionServiceServicer:
     """What Treadle knows about sessions beyond loom.v1.LoomService.
     """
 
+    def PreviewSessions(self, request, context):
+        """Lists sessions with how each began, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExportSession(self, request, context):
         """Returns a session's whole journal, oldest entry first, with nothing shortened.
         """
@@ -87,6 +104,13 @@ class SessionServiceServicer:
 
     def GetContext(self, request, context):
         """Returns what the model sees now, or exactly what it was sent at an earlier step.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListContextSizes(self, request, context):
+        """Returns the size of each segment in the session's last 200 requests to a model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +140,11 @@ class SessionServiceServicer:
 
 def add_SessionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'PreviewSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewSessions,
+                    request_deserializer=treadle_dot_v1_dot_sessions__pb2.PreviewSessionsRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_sessions__pb2.PreviewSessionsResponse.SerializeToString,
+            ),
             'ExportSession': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportSession,
                     request_deserializer=treadle_dot_v1_dot_sessions__pb2.ExportSessionRequest.FromString,
@@ -130,6 +159,11 @@ def add_SessionServiceServicer_to_server(servicer, server):
                     servicer.GetContext,
                     request_deserializer=treadle_dot_v1_dot_sessions__pb2.GetContextRequest.FromString,
                     response_serializer=treadle_dot_v1_dot_sessions__pb2.GetContextResponse.SerializeToString,
+            ),
+            'ListContextSizes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListContextSizes,
+                    request_deserializer=treadle_dot_v1_dot_sessions__pb2.ListContextSizesRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_sessions__pb2.ListContextSizesResponse.SerializeToString,
             ),
             'PinMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.PinMessage,
@@ -157,6 +191,33 @@ def add_SessionServiceServicer_to_server(servicer, server):
 class SessionService:
     """What Treadle knows about sessions beyond loom.v1.LoomService.
     """
+
+    @staticmethod
+    def PreviewSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.SessionService/PreviewSessions',
+            treadle_dot_v1_dot_sessions__pb2.PreviewSessionsRequest.SerializeToString,
+            treadle_dot_v1_dot_sessions__pb2.PreviewSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ExportSession(request,
@@ -229,6 +290,33 @@ class SessionService:
             '/treadle.v1.SessionService/GetContext',
             treadle_dot_v1_dot_sessions__pb2.GetContextRequest.SerializeToString,
             treadle_dot_v1_dot_sessions__pb2.GetContextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListContextSizes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/treadle.v1.SessionService/ListContextSizes',
+            treadle_dot_v1_dot_sessions__pb2.ListContextSizesRequest.SerializeToString,
+            treadle_dot_v1_dot_sessions__pb2.ListContextSizesResponse.FromString,
             options,
             channel_credentials,
             insecure,

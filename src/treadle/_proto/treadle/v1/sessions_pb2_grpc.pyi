@@ -33,12 +33,16 @@ class SessionServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SessionServiceAsyncStub: ...
+    PreviewSessions: _grpc.UnaryUnaryMultiCallable[_sessions_pb2.PreviewSessionsRequest, _sessions_pb2.PreviewSessionsResponse]
+    """Lists sessions with how each began, the newest first."""
     ExportSession: _grpc.UnaryStreamMultiCallable[_sessions_pb2.ExportSessionRequest, _sessions_pb2.ExportSessionResponse]
     """Returns a session's whole journal, oldest entry first, with nothing shortened."""
     SearchSessions: _grpc.UnaryUnaryMultiCallable[_sessions_pb2.SearchSessionsRequest, _sessions_pb2.SearchSessionsResponse]
     """Searches messages and tool results, in view or not."""
     GetContext: _grpc.UnaryStreamMultiCallable[_sessions_pb2.GetContextRequest, _sessions_pb2.GetContextResponse]
     """Returns what the model sees now, or exactly what it was sent at an earlier step."""
+    ListContextSizes: _grpc.UnaryUnaryMultiCallable[_sessions_pb2.ListContextSizesRequest, _sessions_pb2.ListContextSizesResponse]
+    """Returns the size of each segment in the session's last 200 requests to a model."""
     PinMessage: _grpc.UnaryUnaryMultiCallable[_sessions_pb2.PinMessageRequest, _sessions_pb2.PinMessageResponse]
     """Keeps a message in view, whole, through every fold."""
     CompactSession: _grpc.UnaryUnaryMultiCallable[_sessions_pb2.CompactSessionRequest, _sessions_pb2.CompactSessionResponse]
@@ -51,12 +55,16 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """What Treadle knows about sessions beyond loom.v1.LoomService."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    PreviewSessions: _aio.UnaryUnaryMultiCallable[_sessions_pb2.PreviewSessionsRequest, _sessions_pb2.PreviewSessionsResponse]  # type: ignore[assignment]
+    """Lists sessions with how each began, the newest first."""
     ExportSession: _aio.UnaryStreamMultiCallable[_sessions_pb2.ExportSessionRequest, _sessions_pb2.ExportSessionResponse]  # type: ignore[assignment]
     """Returns a session's whole journal, oldest entry first, with nothing shortened."""
     SearchSessions: _aio.UnaryUnaryMultiCallable[_sessions_pb2.SearchSessionsRequest, _sessions_pb2.SearchSessionsResponse]  # type: ignore[assignment]
     """Searches messages and tool results, in view or not."""
     GetContext: _aio.UnaryStreamMultiCallable[_sessions_pb2.GetContextRequest, _sessions_pb2.GetContextResponse]  # type: ignore[assignment]
     """Returns what the model sees now, or exactly what it was sent at an earlier step."""
+    ListContextSizes: _aio.UnaryUnaryMultiCallable[_sessions_pb2.ListContextSizesRequest, _sessions_pb2.ListContextSizesResponse]  # type: ignore[assignment]
+    """Returns the size of each segment in the session's last 200 requests to a model."""
     PinMessage: _aio.UnaryUnaryMultiCallable[_sessions_pb2.PinMessageRequest, _sessions_pb2.PinMessageResponse]  # type: ignore[assignment]
     """Keeps a message in view, whole, through every fold."""
     CompactSession: _aio.UnaryUnaryMultiCallable[_sessions_pb2.CompactSessionRequest, _sessions_pb2.CompactSessionResponse]  # type: ignore[assignment]
@@ -66,6 +74,14 @@ class SessionServiceAsyncStub(SessionServiceStub):
 
 class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     """What Treadle knows about sessions beyond loom.v1.LoomService."""
+
+    @_abc_1.abstractmethod
+    def PreviewSessions(
+        self,
+        request: _sessions_pb2.PreviewSessionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sessions_pb2.PreviewSessionsResponse, _abc.Awaitable[_sessions_pb2.PreviewSessionsResponse]]:
+        """Lists sessions with how each began, the newest first."""
 
     @_abc_1.abstractmethod
     def ExportSession(
@@ -90,6 +106,14 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_sessions_pb2.GetContextResponse], _abc.AsyncIterator[_sessions_pb2.GetContextResponse]]:
         """Returns what the model sees now, or exactly what it was sent at an earlier step."""
+
+    @_abc_1.abstractmethod
+    def ListContextSizes(
+        self,
+        request: _sessions_pb2.ListContextSizesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sessions_pb2.ListContextSizesResponse, _abc.Awaitable[_sessions_pb2.ListContextSizesResponse]]:
+        """Returns the size of each segment in the session's last 200 requests to a model."""
 
     @_abc_1.abstractmethod
     def PinMessage(

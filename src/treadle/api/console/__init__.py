@@ -1,0 +1,1 @@
+"""The web console: static files, which call the same routes as any other client."""
