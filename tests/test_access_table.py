@@ -35,6 +35,7 @@ FOR_OPERATORS = """
     PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
     ListAllSessions CountSessionsByUser GetSystemStats
     ListContextSizes LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
+    GetDeployment ListRevisions DiffRevisions RollBack Promote PlanAgent ApplyAgent ReplayTurns
 """.split()
 # Their reply depends on whether the data that they name is the caller's.
 ABOUT_OWN_DATA = """
