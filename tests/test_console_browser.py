@@ -23,12 +23,18 @@ expect.set_options(timeout=20_000)
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 REFUND = call("refund", {"order": 1001, "euros": 1, "reason": "Broken"})
 ECHO = '''
+import asyncio
 import treadle
 
 @treadle.tool(read_only=True)
 def echo(text: str) -> str:
     """Say it back."""
     return text
+
+@treadle.tool(timeout=0.01, on_unknown="ask")
+async def ship() -> str:
+    """Never says how it went."""
+    await asyncio.Event().wait()
 '''
 
 
@@ -59,6 +65,9 @@ async def server(browser, tmp_path_factory):
         "agents/edited.yaml": agent_file("edited", "First."),
         "agents/tried.yaml": agent_file("tried", "First."),
         "agents/typo.yaml": agent_file("typo", sytem_prompt="Oops."),
+        "agents/shipper.yaml": agent_file(
+            "shipper", tools={"custom": [{"implementation": "tools/echo.py:ship"}]}
+        ),
         "tools/echo.py": ECHO,
     }
     async with team_server(tmp_path_factory.mktemp("console"), files, http=True) as server:
@@ -227,6 +236,17 @@ async def test_the_inbox_fills_by_itself_and_decides_for_other_users(page, serve
     await expect(page.locator(".count")).to_be_hidden()
 
 
+async def test_an_unknown_outcome_is_resolved(page, server):
+    turn = await held(server, "ada", call("ship"), "shipper")
+    await enter(page, server, "olga", "approvals")
+    await expect(page.locator(".approval")).to_contain_text("does not know how ship ended")
+    await page.get_by_label("Its result").fill("Parcel 7")
+    await button(page, "It worked").click()
+
+    await server.clients["ada"].wait(turn.id)
+    assert "Parcel 7" in server.model.requests[-1].texts[-1]
+
+
 async def test_a_caller_is_told_what_needs_another_role(page, server):
     turn, before = await held(server, "bob", REFUND, "support"), await audit(server)
     await enter(page, server, "bob", "approvals")
@@ -275,7 +295,7 @@ async def test_a_rollback_shows_its_diff_and_waits_for_a_yes(page, server):
     assert "First." in server.model.requests[-1].system
 
 
-async def test_a_failed_check_is_shown_and_a_canary_is_promoted(page, server):
+async def test_a_failed_check_is_shown_and_canaries_are_withdrawn_and_promoted(page, server):
     def edit(wanted):
         check = {"name": "is polite", "input": "Hi", "expect": {"contains": wanted}}
         return agent_file("tried", checks=[check], rollout={"share": 0.5, "min_turns": 50})
@@ -288,6 +308,12 @@ async def test_a_failed_check_is_shown_and_a_canary_is_promoted(page, server):
     server.write("agents/tried.yaml", edit("please"))
     await eventually(lambda: shows("0 of 1 passed"))
     await expect(page.locator(".check.bad")).to_contain_text(re.compile("is polite.*please.*Done"))
+
+    server.write("agents/tried.yaml", edit("one"))
+    await eventually(lambda: shows("0 of 50 turns"))
+    await button(page, "Withdraw canary").click()
+    await button(page, "Withdraw").click()
+    await expect(page.get_by_text("Taken out of service")).to_be_visible()
 
     server.write("agents/tried.yaml", edit("Done"))
     await eventually(lambda: shows("0 of 50 turns"))

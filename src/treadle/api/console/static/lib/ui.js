@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 
 const TONES = {
   good: "serving live restored completed ok passed approved answered done",
-  bad: "error failed denied invalid rejected withdrawn",
+  bad: "error failed denied invalid withdrawn",
   warn: "waiting interrupted compensating expired unknown degraded",
   info: "running queued checking canary initializing retry",
 };

@@ -1,11 +1,9 @@
-import { get, post, route } from "../lib/api.js";
-import { confirmed } from "../lib/dialog.js";
+import { get, route } from "../lib/api.js";
 import { h, redraw, region } from "../lib/dom.js";
 import { shortHash } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import {
   address,
-  announce,
   badge,
   button,
   card,
@@ -22,7 +20,8 @@ import {
   time,
 } from "../lib/ui.js";
 import { canaryCard, checksCard, standing } from "../parts/deployment.js";
-import { diffView, widenings } from "../parts/diff.js";
+import { diffView } from "../parts/diff.js";
+import { promote, rollBack, withdraw } from "../parts/releases.js";
 import { agentState } from "./agents.js";
 
 const SECONDS = 4;
@@ -44,23 +43,29 @@ export async function agentPage(page) {
   }
 
   const problem = h("div.region");
-  const act = (ask) => () =>
-    ask().then(
-      (isDone) => isDone && reload(),
-      (error) => redraw(problem, failure(error)),
-    );
-  const change = { path, read, signal, act };
   const top = region((agent, deployment) => [
-    agentHeading(agent, deployment.name && mainActions(deployment, change)),
+    agentHeading(agent, deployment.name && mainActions(deployment, ask)),
     warnings(agent),
     standing(deployment),
   ]);
   const [checks, canary] = [region(checksCard), region(canaryCard)];
   const [changes, history] = [
     region(changesCard),
-    region((...data) => historyCard(...data, page, change)),
+    region((...data) => historyCard(...data, page, ask)),
   ];
   let seen;
+  let isAsking = false;
+
+  async function ask(dialog, deployment, revision) {
+    if (isAsking) return;
+    isAsking = true;
+    try {
+      if (await dialog(deployment, signal, revision)) reload();
+    } catch (error) {
+      redraw(problem, failure(error));
+    }
+    isAsking = false;
+  }
 
   async function look() {
     const { deployment } = await read("deployment");
@@ -90,8 +95,8 @@ function agentHeading(agent, actions) {
     h("a.button", { href: address("chat", "", { agent: agent.name }) }, "Chat");
   return heading(agent.name, {
     back: link("#/agents", "Agents"),
-    state: agentState(agent),
-    about: facts(agent.metadata.description, agent.metadata.model),
+    state: [agentState(agent), muted(agent.metadata.model)],
+    about: facts(agent.metadata.description),
     actions: [chat, actions],
   });
 }
@@ -100,17 +105,8 @@ function warnings({ metadata }) {
   const lines = [metadata.degraded, metadata.warnings]
     .filter(Boolean)
     .flatMap((text) => text.split("\n"));
-  return (
-    lines.length > 0 &&
-    notice(
-      "warn",
-      "Warnings",
-      h(
-        "ul",
-        lines.map((line) => h("li", line)),
-      ),
-    )
-  );
+  const items = lines.map((line) => h("li", line));
+  return items.length > 0 && notice("warn", "Warnings", h("ul", items));
 }
 
 async function compare({ live, candidate, previous, disk }, query, read) {
@@ -137,21 +133,21 @@ function changesCard({ diff, refusal }, isChosen, id) {
   return shown;
 }
 
-function historyCard(events, deployment, { id, query }, change) {
+function historyCard(events, deployment, { id, query }, ask) {
   const { live } = deployment;
-  const offer = ({ revision, event }) => {
-    if (!live || revision === live) return revision === live && muted("Live now");
+  const offer = (row) => {
+    const { revision } = row;
+    const own = events.filter((each) => each.revision === revision);
+    if (!live || row !== own[0]) return null;
+    if (revision === live) return muted("Live now");
     const name = shortHash(revision);
     const href = address("agents", id, { from: live, to: revision, offset: query.offset });
-    const restore = {
-      type: "button",
-      "aria-label": `Restore ${name}`,
-      onclick: change.act(() => rollBack(deployment, revision, change)),
-    };
+    const onclick = () => ask(rollBack, deployment, revision);
+    const wasLive = own.some(({ event }) => event === "live" || event === "restored");
     return h(
       "div.actions",
+      wasLive && h("button.small", { "aria-label": `Restore ${name}`, onclick }, "Restore"),
       h("a.button.small", { href, "aria-label": `Compare ${name} with live` }, "Compare"),
-      ["live", "restored"].includes(event) && h("button.small", restore, "Restore"),
     );
   };
   const next = events.length > EVENTS && Number(query.offset ?? 0) + EVENTS;
@@ -162,89 +158,15 @@ function historyCard(events, deployment, { id, query }, change) {
     Why: ({ by, note }) => h("div.lead", by && h("span", `By ${by}`), muted(note)),
     "Actions#": offer,
   });
+  const none = h("p.body.muted", "No revision has been built yet.");
   return [
-    card(
-      "History",
-      null,
-      events.length ? rows : h("p.body.muted", "No revision has been built yet."),
-    ),
+    card("History", null, events.length ? rows : none),
     pager(`agents/${encodeURIComponent(id)}`, query, EVENTS, next),
   ];
 }
 
-function mainActions(deployment, change) {
-  if (deployment.stage === "canary") {
-    return [
-      button(
-        "Withdraw canary",
-        change.act(() => withdraw(deployment, change)),
-      ),
-      button(
-        "Promote",
-        change.act(() => promote(deployment, change)),
-        "primary",
-      ),
-    ];
-  }
-  return (
-    deployment.previous &&
-    button(
-      "Roll back",
-      change.act(() => rollBack(deployment, deployment.previous, change)),
-    )
-  );
-}
-
-async function rollBack({ name, live }, revision, { path, read, signal }) {
-  const { diff } = await read("diff", { fromRevision: live, toRevision: revision });
-  const effect = h(
-    "p",
-    hash(revision),
-    " goes live at once, in place of ",
-    hash(live),
-    ". That holds until the agent's file changes.",
-  );
-  const act = () => post(`${path}:rollback`, { revision }).then(() => announce("Rolled back."));
-  return confirmed({
-    title: `Roll back ${name}?`,
-    content: [effect, diffView(diff)],
-    verb: "Roll back",
-    act,
-    signal,
-  });
-}
-
-function withdraw({ name, live, candidate }, { path, signal }) {
-  const content = h(
-    "p",
-    hash(candidate),
-    " takes no more turns, and every session goes to ",
-    hash(live),
-    ".",
-  );
-  const act = () => post(`${path}:rollback`).then(() => announce("Withdrawn."));
-  return confirmed({
-    title: `Withdraw the canary of ${name}?`,
-    content,
-    verb: "Withdraw",
-    act,
-    signal,
-  });
-}
-
-async function promote({ name, live, candidate }, { path, read, signal }) {
-  const { diff } = await read("diff", { fromRevision: live, toRevision: candidate });
-  const effect = h(
-    "p",
-    hash(candidate),
-    " goes live for every session, without waiting for the canary's verdict.",
-  );
-  const act = () => post(`${path}:promote`).then(() => announce("Promoted."));
-  return confirmed({
-    title: `Promote ${name}?`,
-    content: [effect, widenings(diff)],
-    verb: "Promote",
-    act,
-    signal,
-  });
+function mainActions(deployment, ask) {
+  const action = (text, dialog, kind) => button(text, () => ask(dialog, deployment), kind);
+  if (deployment.stage !== "canary") return deployment.previous && action("Roll back", rollBack);
+  return [action("Withdraw canary", withdraw), action("Promote", promote, "primary")];
 }

@@ -46,9 +46,11 @@ export async function agentsPage({ caller, signal, reload }) {
 
 export function agentState({ status, error, metadata }) {
   if (status !== "running") return badge(status);
+  const isOnItsWay = ["checking", "canary"].includes(metadata.stage);
   return [
     badge("serving"),
-    error && badge("rejected", "edit held back"),
+    isOnItsWay && badge(metadata.stage),
+    error && badge("error", "needs attention"),
     metadata.degraded && badge("degraded"),
   ];
 }

@@ -28,8 +28,8 @@ export function standing({ live, disk, source, candidate, stage, note, errors = 
       ),
     note &&
       notice(
-        isTrouble ? "bad" : "info",
-        `Revision ${shortHash(candidate)}: ${stage}`,
+        isTrouble ? "bad" : "warn",
+        candidate ? `Revision ${shortHash(candidate)}: ${stage}` : "About the live revision",
         h("p.lines", withCode(note)),
       ),
     figures(

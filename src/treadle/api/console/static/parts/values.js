@@ -1,7 +1,7 @@
 // What a tool was given and gave back.
 
 import { h } from "../lib/dom.js";
-import { count, visible } from "../lib/format.js";
+import { visible } from "../lib/format.js";
 import { button } from "../lib/ui.js";
 
 const FIRST_CHARACTERS = 20_000;
@@ -10,7 +10,7 @@ const FIRST_CHARACTERS = 20_000;
 export function verbatim(text) {
   const shown = h("pre.verbatim", visible(text.slice(0, FIRST_CHARACTERS)));
   if (text.length <= FIRST_CHARACTERS) return shown;
-  const more = button(`Show all ${count(text.length, "character")}`, () => {
+  const more = button("Show the rest", () => {
     shown.textContent = visible(text);
     more.remove();
   });
