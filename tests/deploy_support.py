@@ -65,10 +65,14 @@ class Parrot:
     async def __call__(self, request):
         prompt, last = request.system.strip(), request.texts[-1]
         if "The rubric:" in prompt:
+            if "Garble" in prompt:
+                return "Well, it depends."
             verdict = "pass" if prompt.split("The rubric:")[1].split()[0] in last else "fail"
             return f'{{"verdict": "{verdict}", "reason": "As I read it."}}'
         if last == "check" and prompt in self.holds:
             await self.holds[prompt].wait()
+        if request.body["model"] == "dead":
+            return Failure(503)
         if prompt in self.failing:
             return Failure(self.failing[prompt])
         if request.messages[-1]["role"] == "tool":

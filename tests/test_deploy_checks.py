@@ -244,6 +244,50 @@ async def test_a_workflow_has_checks_and_its_members_run_no_tool(server):
 
 
 @shares_server
+async def test_a_workflow_waits_for_its_member_and_is_checked_again_when_that_changes(server):
+    member, name = new_name(), new_name()
+    ((path, text),) = workflows(**{name: line(member) | {"checks": [case()]}}).items()
+    server.write(path, text)
+    await eventually(lambda: f"agent={name}" in server.log.partition("checks wait")[2])
+
+    await settled(server, member, "bad")
+    await reaching(server, name, lambda found: found.stage == "failed")
+    await settled(server, member, "good")
+    await reaching(server, name, lambda found: found.live)
+    await settled(server, member, "bad again")
+    assert "serves, but fails now" in (await reaching(server, name, lambda found: found.note)).note
+
+
+@shares_server
+async def test_a_judge_that_talks_nonsense_fails_the_check_for_good(server):
+    name = new_name()
+    failed = await settled(server, name, "good", case(expect={"judge": "Garble it."}))
+    await settled(server, new_name(), "good neighbour", case())
+
+    assert "the judge gave no verdict" in failed.note and await state(server, name) == failed
+    assert sum("Garble" in each.system for each in server.model.requests) == 3
+
+
+@shares_server
+async def test_a_model_that_hangs_holds_up_no_other_agents_checks(server):
+    held = server.parrot.hold("good but stuck")
+    await saved(server, new_name(), "good but stuck", case(repeat=100))
+
+    assert (await settled(server, new_name(), "good", case())).live
+    server.parrot.failing["good but stuck"] = 400
+    held.set()
+
+
+@shares_server
+async def test_calls_do_not_wait_for_checks_that_lack_a_key(server):
+    name = new_name()
+    await saved(server, name, "good", case(), llm={"provider": "anthropic"})
+
+    with refused("FAILED_PRECONDITION", "cannot run its checks", "ANTHROPIC_API_KEY"):
+        await weave(server, "hello", agent_id=name)
+
+
+@shares_server
 async def test_checks_leave_their_cost_and_no_session(server):
     await settled(server, new_name(), "good", case(), llm=PRICED)
 
@@ -312,7 +356,7 @@ async def test_a_restart_pays_again_only_for_another_model(tmp_path):
         await server.restart()
         doubted = await reaching(server, "sound", lambda found: found.note)
         status = await server.client.status.GetStatus(status_pb2.GetStatusRequest())
-        assert "serves, but fails on openai/another" in doubted.note and doubted.live
+        assert "serves, but fails now" in doubted.note and doubted.live
         assert any(
             each.kind == "deployment" and each.subject == "sound" for each in status.problems
         )

@@ -31,6 +31,7 @@ from treadle.core.agents import RevisionEvent
 from treadle.registry.history import previous
 from treadle.runtime.traffic import Traffic, decide
 from treadle.spec.rollout import RolloutSpec
+from treadle.testing import eventually
 
 
 @module_fixture
@@ -210,6 +211,69 @@ async def test_an_operator_can_promote_a_canary_and_nothing_else(server):
     assert await answer(server, name) == "good new"
 
 
+@shares_server
+async def test_a_rollback_drops_a_failed_candidate_and_no_more(server):
+    name = new_name()
+    for words in ("good one", "good two", "bad"):
+        await settled(server, name, words, case())
+
+    assert (await roll_back(server, name)).candidate == ""
+    assert (await answer(server, name), (await server.agents())[name].error) == ("good two", "")
+
+
+@pytest.mark.slow
+@shares_server
+@pytest.mark.parametrize("spec", [{}, {"rollout": {"share": 0.5}}])
+async def test_a_file_that_was_away_undoes_no_rollback(server, spec):
+    name = new_name()
+    await settled(server, name, "old")
+    await settled(server, name, "new", **spec)
+    await roll_back(server, name)
+    file = server.root / f"agents/{name}.yaml"
+    away = file.rename(server.root / name)
+
+    async def is_listed():
+        return [name in await server.agents()]
+
+    await eventually(lambda: is_equal(is_listed(), [False]))
+    away.rename(file)
+    await eventually(lambda: is_equal(is_listed(), [True]))
+    assert set(await answers(server, name, range(10))) == {"old"}
+
+
+async def is_equal(found, wanted):
+    return await found == wanted
+
+
+@shares_server
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"budget": {"agent_per_day": {"tokens": 1}}},
+        {"llm": {"provider": "openai", "model": "dead", "fallback": ["openai/alive"]}},
+    ],
+)
+async def test_neither_a_budget_nor_a_fallback_hides_that_a_canary_fails(server, spec):
+    name = new_name()
+    await settled(server, name, "old")
+    await settled(server, name, "new", rollout={"share": 1, "min_turns": 2}, **spec)
+    await asyncio.gather(answer(server, name), answer(server, name), return_exceptions=True)
+
+    ended = await reaching(server, name, lambda found: found.stage != "canary")
+    assert "2 of its 2 turns failed" in ended.note
+
+
+@shares_server
+async def test_applying_the_servers_own_file_changes_nothing(server):
+    name = new_name()
+    before = await settled(server, name, "good", case())
+    files = sent(name, saying(name, "good", case()))
+
+    assert (
+        await server.client.deployments.ApplyAgent(pb.ApplyAgentRequest(files=files))
+    ).deployment == before
+
+
 @pytest.mark.slow
 async def test_rollbacks_and_canaries_outlast_a_crash(tmp_path):
     async with deploying(tmp_path) as server:
@@ -244,6 +308,7 @@ async def test_rollbacks_and_canaries_outlast_a_crash(tmp_path):
         ({"max_cost_ratio": 2}, Traffic(20, 0, 0, 9, 1), Traffic(19, 0, 0, 1, 1), "wait"),
         ({"max_cost_ratio": 2}, Traffic(20, 0, 0, 2, 1), Traffic(20, 0, 0, 1, 1), "promote"),
         ({"max_cost_ratio": 2}, Traffic(20, 0, 0, 3, 1), Traffic(20, 0, 0, 1, 1), "withdraw"),
+        ({"max_cost_ratio": 2}, Traffic(20, 0, 0, 3, 1), Traffic(20, 20, 0, 0, 0), "promote"),
         ({"max_latency_ratio": 2}, Traffic(20, 0, 0, 0, 3), Traffic(20, 0, 0, 0, 1), "withdraw"),
     ],
 )
@@ -254,7 +319,7 @@ def test_what_traffic_decides(keys, new, live, action):
 @given(st.lists(st.sampled_from("abcde"), min_size=1, max_size=12))
 def test_rolling_back_again_and_again_visits_each_revision_once(deployed):
     log, visited = [RevisionEvent("", each, "live", 0) for each in deployed], [deployed[-1]]
-    while earlier := previous(log):
+    while earlier := previous(log, visited[-1]):
         visited.append(earlier)
         log.append(RevisionEvent("", earlier, "restored", 0))
     assert visited == list(dict.fromkeys(reversed(deployed)))

@@ -135,6 +135,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         try:
             await registry.load()
             await session_store.removal.recover()
+            await retention.drop_trials()
             await session_store.index.note_backlog()
         except TreadleError as error:
             raise StartupError(error.message) from None

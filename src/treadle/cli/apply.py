@@ -55,7 +55,7 @@ async def apply(
         say_json(pb.ApplyAgentResponse(revision=revision, deployment=state))
     what = f"Revision {revision[:12]} of {state.name}"
     if state.live == revision:
-        progress = "is live"
+        progress = "is deployed, but the agent is stopped" if state.stopped else "is live"
     elif not _is_on_its_way(state, revision):
         why = state.note if state.candidate == revision else "Something newer took its place."
         raise CommandError(f"{what} did not go live. {why}")

@@ -34,7 +34,7 @@ def checks() -> None:
 
 @checks.command()
 @click.option("--from", "session", type=NAME, required=True, metavar="SESSION", help="Its id.")
-@click.option("--name", type=NAME, help="Of the check.  [default: the first message's start]")
+@click.option("--name", type=NAME, help="Of the check.  [default: from SESSION]")
 @click.option(
     "--contains",
     type=NAME,
@@ -69,7 +69,7 @@ async def add(
     turns = _completed_turns(entries)
     if not turns:
         raise CommandError(f"{session} has no completed turn since its last reset.")
-    case = _escaped(_case(turns, name, contains))
+    case = _escaped(_case(turns, name or shorten(f"from {session}", 100), contains))
     if not dry_run:
         source = "" if file else (await deployment_of(client, turns[-1][0]["agent_id"])).source
         if not (file or (source and (root / source).is_file())):
@@ -95,7 +95,7 @@ def _completed_turns(entries: list[dict[str, Any]]) -> list[list[dict[str, Any]]
     return [each for each in turns.values() if each[-1].get("outcome") == "completed"]
 
 
-def _case(turns: list[list[dict[str, Any]]], name: str | None, contains: tuple[str, ...]) -> Case:
+def _case(turns: list[list[dict[str, Any]]], name: str, contains: tuple[str, ...]) -> Case:
     questions = [turn[0]["question"] for turn in turns]
     if any(each.get("images") or each.get("context") for each in questions):
         note("A case holds no images and no context, so those are left out.", fg="yellow")
@@ -109,7 +109,7 @@ def _case(turns: list[list[dict[str, Any]]], name: str | None, contains: tuple[s
         recorded = shorten(answer, _RUBRIC_CHARACTERS)
         expect["judge"] = f"The last answer says the same as this one, in any words: {recorded}"
     return {
-        "name": name or shorten(" ".join(texts[0].split()), 60),
+        "name": name,
         "input": texts if len(texts) > 1 else texts[0],
         **({"tool_results": stubs} if stubs else {}),
         "expect": expect,

@@ -58,12 +58,18 @@ async def diff(client: Client, as_json: bool, name: str, before: str, after: str
 @click.argument("revision", type=NAME, required=False)
 @with_client
 async def rollback(client: Client, as_json: bool, name: str, revision: str | None) -> None:
-    """Make an earlier revision live: by default the one before. During a canary, end that.
+    """Make an earlier revision live: by default the one before.
 
-    It holds, also across restarts, until the agent's file changes.
+    If a newer one is being checked, has failed or is a canary, only that is dropped. A rollback
+    holds, also across restarts, until the agent's file changes.
     """
+    before = await deployment_of(client, name)
     request = pb.RollBackRequest(agent_id=name, revision=revision or "")
     state = (await client.deployments.RollBack(request)).deployment
+    if before.live != state.live:
+        note(f"Rolled back from {before.live[:12] or 'nothing'} to {state.live[:12]}.")
+    elif before.candidate:
+        note(f"Dropped the candidate {before.candidate[:12]}. The live revision stays.")
     (say_json if as_json else say_deployment)(state)
 
 
@@ -100,7 +106,8 @@ def say_deployment(state: pb.Deployment) -> None:
 
 def canary_text(canary: pb.Canary) -> str:
     def traffic(each: pb.Traffic) -> str:
-        return f"{each.errors} failed, ${each.mean_cost:.4f} a turn, p95 {each.p95_seconds:.2f} s"
+        cost = f"${each.mean_cost:.4f} a turn" if each.HasField("mean_cost") else "cost unknown"
+        return f"{each.errors} failed, {cost}, p95 {each.p95_seconds:.2f} s"
 
     new, live = canary.candidate, canary.live
     return (

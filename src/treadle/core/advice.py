@@ -21,7 +21,7 @@ _BY_CAUSE = {
     "output_schema": Advice(True, "Simplify llm.output_schema, or use a stronger model."),
     "budget": Advice(False, "Wait for the next day, start another session, or raise the budget."),
     "unknown_price": Advice(False, "Set llm.price, or give the budget in tokens."),
-    "no_revision": Advice(False, "Correct the agent's file. `treadle validate` says how."),
+    "no_revision": Advice(False, "Correct the agent's file. `treadle agents` says what is wrong."),
     "revision_lost": Advice(True, "Send the message again, to run it on the live revision."),
     "crash_loop": Advice(False, "Find what stops the server, most likely the turn's last tool."),
     "store_failed": Advice(True, "Make room on the server's disk, or repair it, and try again."),

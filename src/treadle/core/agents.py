@@ -43,7 +43,6 @@ class CheckResult(Struct, frozen=True):
     answer: str  # of that run, or else of the first
     cost: float
     seconds: float
-    is_final: bool = True  # if not, the server's setup is at fault, and it is not stored
 
 
 class TurnSample(NamedTuple):

@@ -65,8 +65,9 @@ class Directory(Generic[A]):
                 raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.", "suspended")
         return self.serving(reference, session, hints=hints)
 
-    def has_canary(self, agent_id: str) -> bool:
-        return agent_id in self._by_id and self._by_id[agent_id].stage == "canary"
+    def with_canary(self, agent_id: str) -> Slot[A] | None:
+        slot = self._by_id.get(agent_id)
+        return slot if slot and slot.stage == "canary" else None
 
     def awaits_checks(self, reference: str) -> bool:
         slot = self._by_id.get(reference) or self._slots.get(reference)
@@ -81,8 +82,8 @@ class Directory(Generic[A]):
         if reference == INLINE and self._inline:
             return INLINE, self._inline
         slot = self.find(reference, hints=hints) if reference else self._default()
-        if session and session.owner == TRIAL_USER:  # agents may be checked together
-            built = slot.live or slot.candidate
+        if session and session.owner == TRIAL_USER:
+            built = slot.for_trials
         else:
             built = slot.built_for(session) if slot.live else None
         if built and slot.status != "stopped":
@@ -90,6 +91,8 @@ class Directory(Generic[A]):
         code, why, cause = Code.FAILED_PRECONDITION, "", ""
         if slot.status == "stopped":
             why = f"is stopped. Start it with: treadle agents start {shlex.quote(slot.name)}"
+        elif slot.is_stalled:
+            why, cause = f"cannot run its checks. {slot.delay}", "no_revision"
         elif slot.status == "initializing":
             code, why = Code.UNAVAILABLE, "is still initializing. Try again shortly."
         else:
@@ -121,11 +124,11 @@ class Directory(Generic[A]):
             await self.changed.next().wait()
         return slot
 
-    def note_delay(self, name: str, revision: str, why: str) -> bool:
+    def note_delay(self, name: str, revision: str, why: str, *, is_stalled: bool = False) -> bool:
         """Of that candidate's checks. Returns whether it is news."""
         slot = self._slots[name]
         if is_news := bool(slot.record and slot.record.candidate == revision and slot.delay != why):
-            self._show(self._slots | {name: replace(slot, delay=why)})
+            self._show(self._slots | {name: replace(slot, delay=why, is_stalled=is_stalled)})
         return is_news
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from treadle.core.errors import Code, TreadleError
 _FEWEST_DIGITS = 6
 
 
-def previous(events: Sequence[RevisionEvent]) -> str:
+def previous(events: Sequence[RevisionEvent], live: str) -> str:
     """Rollbacks walk back, so a second one never returns to what the first has left."""
     line: list[str] = []
     for event in events:
@@ -16,7 +16,7 @@ def previous(events: Sequence[RevisionEvent]) -> str:
             del line[line.index(event.revision) + 1 :]
         elif event.kind in ("live", "restored"):
             line = [*(each for each in line if each != event.revision), event.revision]
-    return line[-2] if len(line) > 1 else ""
+    return next((each for each in reversed(line) if each != live), "")
 
 
 def was_live(events: Sequence[RevisionEvent], revision: str) -> bool:

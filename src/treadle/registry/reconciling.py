@@ -29,7 +29,9 @@ def _follow_disk(slot: Slot[A], built: Built[A] | None, now: float) -> Slot[A]:
         since = now if slot.missing_since is None else slot.missing_since
         if (slot.live or slot.candidate) and now - since < RETIRE_AFTER_SECONDS:
             return replace(slot, missing_since=since)
-        slot = slot.with_record(now, retired=True, source="", disk_revision="")
+        slot = slot.with_record(now, retired=True, source="")
+    elif built and record and record.retired and not record.source:
+        return _follow_disk(slot.returned(built, now), built, now)
     elif built and (record is None or record.disk_revision != built.revision.digest):
         return slot.offered(built, now)
     elif built and record and slot.is_deployed:  # the same bytes, after a restart or a reload

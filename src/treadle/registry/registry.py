@@ -159,6 +159,10 @@ class Registry(Directory[A]):
     ) -> Slot[A]:
         """Holds, also across restarts, until the agent's file changes. `check` may refuse."""
         built = (await self.plan(files)).require_built()
+        if (
+            own := self.survey.built.get(built.name)
+        ) and own.revision.files == built.revision.files:
+            built = own  # so that disk and live do not seem to differ
 
         def offer(slot: Slot[A]) -> Slot[A]:
             check(slot)

@@ -15,6 +15,7 @@ from treadle.registry.compiler import A, Built
 from treadle.spec.problems import Problem
 
 Status = Literal["initializing", "running", "stopped", "error"]
+_AWAY_SECONDS = 3_600  # a file that is back sooner was not meant to be deleted
 _NO_CANDIDATE = {"candidate": "", "stage": "", "staged_at": 0.0, "note": ""}
 
 
@@ -26,8 +27,9 @@ class Slot(Generic[A]):
     candidate: Built[A] | None = None
     errors: tuple[Problem, ...] = ()  # of its file as it is now
     broken: tuple[Problem, ...] = ()  # why the stored revision cannot be built here
-    doubt: str = ""  # the live revision fails its checks on the model that it now has
+    doubt: str = ""  # the live revision fails its checks now, on another model, say
     delay: str = ""  # why the candidate's checks have to wait
+    is_stalled: bool = False  # they do so until the server's setup is mended
     running_since: float = 0.0
     missing_since: float | None = None
     initializing: bool = False
@@ -43,7 +45,7 @@ class Slot(Generic[A]):
 
     @property
     def stage(self) -> Stage:
-        return self.record.stage if self.record else ""
+        return self.record.stage if self.record and self.is_deployed else ""
 
     @property
     def is_of_workflow(self) -> bool:
@@ -66,7 +68,7 @@ class Slot(Generic[A]):
     @property
     def awaits_checks(self) -> bool:
         """And has nothing to serve meanwhile."""
-        return self.status == "initializing" and self.stage == "checking"
+        return self.status == "initializing" and self.stage == "checking" and not self.is_stalled
 
     @property
     def status(self) -> Status:
@@ -79,8 +81,18 @@ class Slot(Generic[A]):
 
     @property
     def error(self) -> str:
-        lines = *self.errors, *self.broken, self.record.note if self.record else "", self.doubt
+        lines = (
+            *self.errors,
+            *self.broken,
+            self.record.note if self.record and self.stage else "",
+            self.doubt,
+        )
         return "\n".join(map(str, dict.fromkeys(filter(None, lines))))
+
+    @property
+    def for_trials(self) -> Built[A] | None:
+        """What another agent's check hands work to. Agents may be checked together."""
+        return self.live or (self.candidate if self.stage == "checking" else None)
 
     def built_for(self, session: SessionKey | None) -> Built[A] | None:
         """A session is in a canary for all of it, or for none."""
@@ -94,31 +106,33 @@ class Slot(Generic[A]):
 
     def with_record(self, now: float, **changes: Any) -> "Slot[A]":
         assert self.record is not None
-        slot = self._without_candidate(now) if changes.get("retired") else self
-        assert slot.record is not None
-        record = msgspec.structs.replace(slot.record, updated_at=now, **changes)
-        return replace(slot, record=record, live=None if record.retired else self.live)
+        slot = replace(self, record=msgspec.structs.replace(self.record, updated_at=now, **changes))
+        return slot if slot.is_deployed else replace(slot, live=None, candidate=None, doubt="")
 
     def offered(self, built: Built[A], now: float, by: str = "") -> "Slot[A]":
         """A stopped agent takes the revision and stays stopped."""
-        record, digest = (
-            self.record or AgentRecord(self.id, self.name, now, now),
-            built.revision.digest,
-        )
-        changes: dict[str, Any] = {"retired": False, "revision": ""} if record.retired else {}
+        digest, slot = built.revision.digest, self._present(now)
         if not built.revision.from_rpc:
-            changes |= {"source": built.revision.entry, "disk_revision": digest}
-        slot = replace(self, record=record, missing_since=None).with_record(now, **changes)
-        if record.retired:
-            slot = replace(slot, broken=(), doubt="")
-        if digest == record.candidate and record.stage in ("checking", "canary"):
+            slot = slot.with_record(now, source=built.revision.entry, disk_revision=digest)
+        assert slot.record is not None
+        if digest == slot.record.candidate and slot.stage in ("checking", "canary"):
             return replace(slot, candidate=built)
+        if digest == slot.record.revision:
+            return slot._without_candidate(now).serving(built, now)
         slot = slot._without_candidate(now)
-        if digest == record.revision and not record.retired:
-            return slot.serving(built, now)
         if built.definition.spec.checks:
             return slot.staged(built, "checking", now, by)
         return slot.passed(built, now, by)
+
+    def returned(self, built: Built[A], now: float) -> "Slot[A]":
+        """Its file was gone. The same bytes undo no rollback, and skip no canary."""
+        assert self.record is not None
+        slot = self
+        if now - self.record.updated_at < _AWAY_SECONDS:
+            slot = self.with_record(now, retired=False, source=built.revision.entry)
+            if built.revision.digest == self.record.disk_revision:
+                return slot
+        return slot.offered(built, now)
 
     def passed(self, built: Built[A], now: float, by: str = "") -> "Slot[A]":
         assert self.record is not None
@@ -136,7 +150,9 @@ class Slot(Generic[A]):
     ) -> "Slot[A]":
         digest = built.revision.digest
         slot = self.with_record(now, candidate=digest, stage=stage, staged_at=now, note=note)
-        return replace(slot, candidate=built, delay="")._logging(digest, stage, now, by, note)
+        return replace(slot, candidate=built, delay="", is_stalled=False)._logging(
+            digest, stage, now, by, note
+        )
 
     def promoted(self, built: Built[A], now: float, by: str = "", note: str = "") -> "Slot[A]":
         return self._made_live(built, now)._logging(built.revision.digest, "live", now, by, note)
@@ -150,14 +166,28 @@ class Slot(Generic[A]):
         since = self.running_since if self.live else now
         return replace(self, live=built, broken=(), running_since=since)
 
+    def _present(self, now: float) -> "Slot[A]":
+        """An agent that was retired begins anew."""
+        record = self.record or AgentRecord(self.id, self.name, now, now)
+        slot = replace(self, record=record, missing_since=None)
+        if not record.retired:
+            return slot.with_record(now)
+        disk = record.disk_revision if record.source else ""
+        anew = {"retired": False, "revision": "", "disk_revision": disk, **_NO_CANDIDATE}
+        return replace(slot.with_record(now, **anew), broken=())
+
     def _made_live(self, built: Built[A], now: float) -> "Slot[A]":
         slot = self.with_record(now, revision=built.revision.digest, **_NO_CANDIDATE)
-        return replace(slot.serving(built, now), candidate=None, doubt="", delay="")
+        return replace(
+            slot.serving(built, now), candidate=None, doubt="", delay="", is_stalled=False
+        )
 
     def _without_candidate(self, now: float) -> "Slot[A]":
         if not (self.record and (digest := self.record.candidate)):
             return self
-        slot = replace(self.with_record(now, **_NO_CANDIDATE), candidate=None, delay="")
+        slot = replace(
+            self.with_record(now, **_NO_CANDIDATE), candidate=None, delay="", is_stalled=False
+        )
         was_on_its_way = self.stage in ("checking", "canary")
         return slot._logging(digest, "superseded", now) if was_on_its_way else slot
 

@@ -21,12 +21,12 @@ from treadle.spec.project import Definition
 from treadle.store.usage import UsageFilter, UsageStore
 
 SPENT, UNKNOWN_PRICE = REFUSALS = "budget", "unknown_price"  # the causes of its errors
-UNTIL_TOMORROW = "Wait until 00:00 UTC"
+_TOMORROW = "Wait until 00:00 UTC"
 _SPANS = {
     "turn": ("this turn", "Ask for less at a time"),
     "session": ("this session", "Start another session"),
-    "agent_per_day": ("this agent today", UNTIL_TOMORROW),
-    "user_per_day": ("this user today", UNTIL_TOMORROW),
+    "agent_per_day": ("this agent today", _TOMORROW),
+    "user_per_day": ("this user today", _TOMORROW),
 }
 _NO_PRICE = "Set llm.price, or give the budget in tokens."
 _MICRO = 1_000_000  # holds are whole numbers, so that they add up to nothing again
@@ -136,6 +136,10 @@ def _check(limit: _Limit, model: Model, prompt: Usage, tokens: int, dollars: flo
         f"call takes about {sums[2]}. {fix}, or raise {key}."
     )
     raise TreadleError(Code.RESOURCE_EXHAUSTED, message, SPENT)
+
+
+def is_spent_for_today(error: TreadleError) -> bool:
+    return error.cause == SPENT and _TOMORROW in error.message
 
 
 def warn_of_unknown_prices(

@@ -11,7 +11,7 @@ from treadle.core.logs import log
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.registry.slots import Slot
-from treadle.runtime.budgets import UNTIL_TOMORROW
+from treadle.runtime.budgets import is_spent_for_today
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.traffic import Decision, Traffic, decide, traffic_of
 from treadle.runtime.turn import Turn
@@ -30,17 +30,18 @@ class Canaries:
 
     def note(self, turn: Turn, built: Built[Deployment], began: float | None) -> None:
         """Of a turn that has ended. `began` is by the monotonic clock."""
-        if turn.is_trial or not self._registry.has_canary(turn.agent_id):
+        if turn.is_trial or not (slot := self._registry.with_canary(turn.agent_id)):
             return
         progress, error = turn.progress, turn.error
         stopped = turn.stopped_by.outcome if error and turn.stopped_by else ""
-        if stopped == "interrupted" or (error and _says_nothing(error)):
+        if stopped == "interrupted" or (error and _says_nothing(error, slot)):
             return
+        has_failed = error or turn.has_fallen_back  # which would hide a model that is dead
         self._unwritten.append(
             TurnSample(
                 turn.agent_id,
                 built.revision.digest,
-                "cancelled" if stopped == "cancelled" else "failed" if error else "completed",
+                "cancelled" if stopped == "cancelled" else "failed" if has_failed else "completed",
                 None if progress.unpriced else progress.cost,
                 None if began is None or turn.clock.was_paused else time.monotonic() - began,
             )
@@ -101,7 +102,8 @@ class Canaries:
             await self._registry.change(slot.name, settled)
 
 
-def _says_nothing(error: TreadleError) -> bool:
-    """Of the revision: the server, the caller or the day's budget is the cause."""
-    is_callers = error.code is Code.INVALID_ARGUMENT
-    return error.settles_nothing or is_callers or UNTIL_TOMORROW in error.message
+def _says_nothing(error: TreadleError, slot: Slot[Deployment]) -> bool:
+    """Of the revision: the server, the caller, or a daily budget that both have is the cause."""
+    budgets = [each.definition.spec.budget for each in (slot.live, slot.candidate) if each]
+    is_shared = is_spent_for_today(error) and budgets[0] == budgets[-1]
+    return error.settles_nothing or error.code is Code.INVALID_ARGUMENT or is_shared

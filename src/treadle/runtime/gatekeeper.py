@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from treadle.core.agents import CheckResult, Stage
@@ -13,8 +14,9 @@ from treadle.core.tasks import all_of, cancel_and_wait
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
 from treadle.registry.slots import Slot
-from treadle.runtime.checking import Checker, failure_of, models_of
+from treadle.runtime.checking import Checker, failure_of
 from treadle.runtime.deployment import Deployment
+from treadle.runtime.grounds import Grounds, grounds_of
 from treadle.store.agents import SqliteAgentStore
 
 _RETRY_SECONDS = 5
@@ -23,7 +25,8 @@ _RETRY_SECONDS = 5
 class _Job(NamedTuple):
     name: str
     revision: str
-    stage: Stage  # empty for the live revision, whose model may have changed since it passed
+    stage: Stage  # empty for the live revision, whose grounds may have changed since it passed
+    grounds: Grounds
     since: float
 
 
@@ -39,12 +42,10 @@ class Gatekeeper:
         try:
             while True:
                 changed = self._registry.changed.next()
-                wanted = {
-                    job: built for slot in self._registry.listed() for job, built in _jobs(slot)
-                }
+                wanted = dict(pair for slot in self._registry.listed() for pair in self._jobs(slot))
                 await cancel_and_wait([jobs.pop(job) for job in jobs.keys() - wanted.keys()])
                 for job in wanted.keys() - jobs.keys():
-                    jobs[job] = asyncio.create_task(self._work(job, wanted[job]))
+                    jobs[job] = asyncio.create_task(self._keep_trying(job, wanted[job]))
                 del wanted  # which would keep old revisions alive
                 await changed.wait()
         finally:
@@ -52,19 +53,32 @@ class Gatekeeper:
 
     async def results(self, built: Built[Deployment]) -> list[CheckResult]:
         """Those that are stored."""
-        stored = await self._store.verdicts(built.revision.digest, models_of(built))
+        grounds = grounds_of(built, self._registry)
+        stored = await self._store.verdicts(built.revision.digest, grounds.key)
         return [stored[position] for position in sorted(stored)]
 
-    async def _work(self, job: _Job, built: Built[Deployment]) -> None:
+    def _jobs(self, slot: Slot[Deployment]) -> Iterator[tuple[_Job, Built[Deployment]]]:
+        record, live, candidate = slot.record, slot.live, slot.candidate
+        if record and live and live.definition.spec.checks:
+            grounds = grounds_of(live, self._registry)
+            yield _Job(slot.name, record.revision, "", grounds, record.updated_at), live
+        if record and candidate and slot.stage in ("checking", "failed"):
+            grounds = grounds_of(candidate, self._registry)
+            yield (
+                _Job(slot.name, record.candidate, slot.stage, grounds, record.staged_at),
+                candidate,
+            )
+
+    async def _keep_trying(self, job: _Job, built: Built[Deployment]) -> None:
+        if job.grounds.lacking:  # another job takes over once that has changed
+            self._note_delay(job, f'its member "{job.grounds.lacking}" is not ready.')
+            return
         while True:
             try:
-                failure = failure_of(results := await self._verdicts(job, built))
-                for result in results if job.stage != "failed" else ():
-                    if not result.passed:
-                        log.error("a check failed", agent=job.name, check=result.name)
+                failure = failure_of(await self._verdicts(job, built))
                 while not failure and job.stage and self._registry.find(job.name).is_held:
                     await self._registry.changed.next().wait()
-                await self._registry.change(job.name, lambda slot: _settled(slot, job, failure))  # noqa: B023
+                await self._registry.change(job.name, partial(self._settled, job, failure))
                 return
             except TreadleError as error:
                 log.error("cannot check a revision; will try again", why=error.loggable)
@@ -73,42 +87,38 @@ class Gatekeeper:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _verdicts(self, job: _Job, built: Built[Deployment]) -> list[CheckResult]:
-        models = models_of(built)
-        stored = await self._store.verdicts(job.revision, models)
+        stored = await self._store.verdicts(job.revision, job.grounds.key)
 
         def on_outage(error: TreadleError) -> None:
-            delay = f"The checks wait, and are tried again: {error.loggable}"
-            if job.stage == "checking" and self._registry.note_delay(job.name, job.revision, delay):
-                log.warning("checks wait", agent=job.name, why=error.loggable)
+            self._note_delay(job, error.loggable, is_stalled=error.cause == "model_setup")
 
         async def verdict(position: int) -> CheckResult:
             if position in stored:
                 return stored[position]
             result = await self._checker.check(built, position, on_outage)
-            if result.is_final:
-                await self._store.save_verdict(job.revision, models, position, result)
+            await self._store.save_verdict(job.revision, job.grounds.key, position, result)
+            if not result.passed:  # by its place, as its name may quote a conversation
+                place = built.definition.place("checks", position)
+                log.error(f"{place}: this check failed", agent=job.name)
             return result
 
         return await all_of(map(verdict, range(len(built.definition.spec.checks))))
 
+    def _note_delay(self, job: _Job, why: str, *, is_stalled: bool = False) -> None:
+        delay = f"The checks wait, and are tried again: {why}"
+        if job.stage == "checking" and self._registry.note_delay(
+            job.name, job.revision, delay, is_stalled=is_stalled
+        ):
+            log.warning("checks wait", agent=job.name, why=why)
 
-def _jobs(slot: Slot[Deployment]) -> Iterator[tuple[_Job, Built[Deployment]]]:
-    if slot.live and slot.live.definition.spec.checks and not slot.doubt:
-        yield _Job(slot.name, slot.live.revision.digest, "", 0), slot.live
-    if slot.record and slot.candidate and slot.stage in ("checking", "failed"):
-        since = slot.record.staged_at
-        yield _Job(slot.name, slot.record.candidate, slot.stage, since), slot.candidate
-
-
-def _settled(slot: Slot[Deployment], job: _Job, failure: str) -> Slot[Deployment]:
-    """The slot may have moved on since the job began."""
-    if not (built := dict(_jobs(slot)).get(job)):
-        return slot
-    if not job.stage:
-        doubt = f"The live revision serves, but fails on {models_of(built)}. {failure}"
-        return replace(slot, doubt=doubt) if failure else slot
-    if not failure:
-        return slot.passed(built, time.time())
-    return (
-        slot if job.stage == "failed" else slot.staged(built, "failed", time.time(), note=failure)
-    )
+    def _settled(self, job: _Job, failure: str, slot: Slot[Deployment]) -> Slot[Deployment]:
+        """The slot may have moved on since the job began."""
+        if not (built := dict(self._jobs(slot)).get(job)):
+            return slot
+        if not job.stage:
+            doubt = failure and f"The live revision serves, but fails now. {failure}"
+            return slot if doubt == slot.doubt else replace(slot, doubt=doubt)
+        if not failure:
+            return slot.passed(built, time.time())
+        is_known = job.stage == "failed"
+        return slot if is_known else slot.staged(built, "failed", time.time(), note=failure)

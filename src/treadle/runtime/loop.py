@@ -49,11 +49,16 @@ class TurnLoop:
 
     async def _call_model(self, with_tools: bool) -> None:
         session, turn, services = self.session, self.turn, self.services
+
+        async def reply(agent: Agent) -> None:
+            turn.has_fallen_back |= agent is not self.agent
+            await Replier(session, turn, agent, services).reply(with_tools)
+
         await services.models.first_that_works(
             # What a fallback answers says nothing of the model that is on trial.
             (self.agent, *(() if turn.is_trial else self.agent.fallbacks)),
             lambda agent: agent.model,
-            lambda agent: Replier(session, turn, agent, services).reply(with_tools),
+            reply,
             turn,
         )
 

@@ -48,7 +48,11 @@ class Releases:
         if not (first or second):
             newer = record.candidate or record.disk_revision
             has_newer = newer not in ("", record.revision)
-            pair = (record.revision, newer) if has_newer else (previous(events), record.revision)
+            pair = (
+                (record.revision, newer)
+                if has_newer
+                else (previous(events, record.revision), record.revision)
+            )
         else:
             pair = (
                 _called(record, events, first or "live"),
@@ -73,7 +77,11 @@ class Releases:
         record, events = await self._history(reference)
         if record.stage == "canary" and not revision:
             return await self._end_canary(record, by, promote=False)
-        digest = _called(record, events, revision) if revision else previous(events)
+        if record.stage and record.revision:  # the newest change is the candidate, so that goes
+            revision = revision or "live"
+        digest = (
+            _called(record, events, revision) if revision else previous(events, record.revision)
+        )
         if not digest:
             message = f'"{record.name}" has no earlier revision. `treadle agents stop` stops it.'
             raise TreadleError(Code.FAILED_PRECONDITION, message)
@@ -93,8 +101,11 @@ class Releases:
 
         return await self.registry.change(record.name, restored)
 
-    async def promote(self, reference: str, by: str) -> Slot[Deployment]:
-        return await self._end_canary((await self._history(reference))[0], by, promote=True)
+    async def promote(self, reference: str, revision: str, by: str) -> Slot[Deployment]:
+        record, events = await self._history(reference)
+        if revision and _called(record, events, revision) != record.candidate:
+            raise TreadleError(Code.ABORTED, "That revision is not the canary. Look again.")
+        return await self._end_canary(record, by, promote=True)
 
     async def _end_canary(self, record: AgentRecord, by: str, *, promote: bool) -> Slot[Deployment]:
         def ended(slot: Slot[Deployment]) -> Slot[Deployment]:

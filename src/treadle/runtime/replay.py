@@ -75,7 +75,7 @@ class Replay:
         waiting = list(reversed(turns))
         try:
             while waiting or ahead:
-                while waiting and len(ahead) < AT_ONCE // 2:  # checks need room too
+                while waiting and len(ahead) < AT_ONCE:
                     ahead.append(asyncio.create_task(self._replay(waiting.pop())))
                 if replayed := await ahead[0]:
                     yield replayed

@@ -56,6 +56,10 @@ class Retention:
                 async with asyncio.timeout(self._spec.check_seconds):
                     await self._removal.is_behind.wait()
 
+    async def drop_trials(self) -> None:
+        """Those that the last process left, which may hold copies of users' conversations."""
+        await self._mark(Choice(TRIAL_USER), purge=True, dry_run=False)
+
     async def remove(self, choice: Choice, *, purge: bool, dry_run: bool) -> Removed:
         removed = await self._mark(choice, purge=purge, dry_run=dry_run)
         removed.is_unfinished = not (dry_run or await self._removal.finish_purges())
@@ -81,8 +85,8 @@ class Retention:
         if spec.idle_days:
             choice = Choice(idle_since=now - spec.idle_days * DAY)
             idle = await self._mark(choice, purge=False, dry_run=False)
-        left_by_crash = Choice(TRIAL_USER, idle_since=now - _TRIAL_SECONDS)
-        await self._mark(left_by_crash, purge=True, dry_run=False)
+        left_behind = Choice(TRIAL_USER, idle_since=now - _TRIAL_SECONDS)
+        await self._mark(left_behind, purge=True, dry_run=False)
         choice = Choice(deleted_before=now - spec.keep_deleted_days * DAY)
         expired = await self.remove(choice, purge=True, dry_run=False)
         await self._sessions.store.usage.drop_calls(now - spec.usage_days * DAY)

@@ -42,10 +42,10 @@ def decide(spec: RolloutSpec, new: Traffic, live: Traffic, age_seconds: float) -
         return Decision("withdraw", f"callers gave up {new.cancelled} of its turns")
     if new.turns < spec.min_turns:
         return Decision("wait")
-    has_baseline = live.turns - live.errors >= spec.min_turns
+    has_baseline = live.turns >= spec.min_turns and live.turns > live.errors
     if why := _too_much(spec, new) or (has_baseline and _worse(spec, new, live)):
         return Decision("withdraw", why)
-    if age_seconds < spec.min_seconds or (spec.compares and not has_baseline):
+    if age_seconds < spec.min_seconds or (spec.compares and live.turns < spec.min_turns):
         return Decision("wait")
     return Decision("promote", f"{new.turns} turns, of which {new.errors} failed")
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from treadle.core.entries import Question
 from treadle.core.errors import TreadleError
@@ -18,7 +19,8 @@ from treadle.runtime.trial import Trial
 from treadle.runtime.turn import Turn
 from treadle.store.removal import Choice
 
-AT_ONCE = 8  # conversations, in the whole server
+AT_ONCE = 4  # conversations of one revision, so that a model that hangs holds up no other
+_IN_ALL = 64
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,16 @@ class Talk:
 class Trials:
     def __init__(self, runtime: Runtime, sessions: Sessions) -> None:
         self._runtime, self._sessions = runtime, sessions
-        self._room = asyncio.Semaphore(AT_ONCE)
+        self._room = asyncio.Semaphore(_IN_ALL)
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
     async def talking(
         self, trial: Trial, after: tuple[SessionRecord, int] | None = None
     ) -> AsyncIterator[Talk]:
         """`after` is a session and the last of its entries with which the talk begins."""
-        async with self._room:
+        share = self._shares.setdefault(trial.built.revision.digest, asyncio.Semaphore(AT_ONCE))
+        async with share, self._room:
             key = SessionKey(TRIAL_USER, f"trial_{secrets.token_hex(8)}")
             try:
                 if after and after[1]:

@@ -93,6 +93,7 @@ class Turn:
         self.unwritten: list[Body] = []
         self.home: Session | None = None  # while it runs
         self.trial: Trial | None = None
+        self.has_fallen_back = False  # to another model
         self._done = asyncio.Event()
         self._events: list[Event] = []
         self._pieces: list[str] = []

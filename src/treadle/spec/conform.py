@@ -171,7 +171,8 @@ class _Reader:
         origin, arguments = get_origin(wanted), get_args(wanted)
         match node:
             case Text():
-                is_text = wanted in (str, Any) or origin is tuple  # one item may stand for a list
+                # A word may stand for a list or a block.
+                is_text = wanted in (str, Any) or origin is tuple or is_spec(wanted)
                 text = self._text(node, prose, reveal=self.reveal or not is_text)
                 return typed_scalar(text) if wanted is Any and node.plain else text
             case Items():

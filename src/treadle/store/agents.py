@@ -51,18 +51,18 @@ class SqliteAgentStore:
             lambda db: [RevisionEvent(*row) for row in db.execute(query, (agent_id,))]
         )
 
-    async def verdicts(self, revision: str, models: str) -> dict[int, CheckResult]:
+    async def verdicts(self, revision: str, grounds: str) -> dict[int, CheckResult]:
         """By the position of the case."""
-        query = "SELECT position, body FROM verdicts WHERE revision = ? AND models = ?"
+        query = "SELECT position, body FROM verdicts WHERE revision = ? AND grounds = ?"
         rows = await self._database.read(
-            lambda db: db.execute(query, (revision, models)).fetchall()
+            lambda db: db.execute(query, (revision, grounds)).fetchall()
         )
         return {position: msgspec.json.decode(body, type=CheckResult) for position, body in rows}
 
     async def save_verdict(
-        self, revision: str, models: str, position: int, result: CheckResult
+        self, revision: str, grounds: str, position: int, result: CheckResult
     ) -> None:
-        row = revision, models, position, msgspec.json.encode(result)
+        row = revision, grounds, position, msgspec.json.encode(result)
         query = "INSERT INTO verdicts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
         await self._database.write(lambda db: db.execute(query, row).rowcount)
 

@@ -63,7 +63,7 @@ class DeploymentRpcs:
         return pb.RollBackResponse(deployment=await self._described(slot))
 
     async def Promote(self, request: pb.PromoteRequest, call: Call) -> pb.PromoteResponse:
-        slot = await self._releases.promote(request.agent_id, call.caller.user)
+        slot = await self._releases.promote(request.agent_id, request.revision, call.caller.user)
         return pb.PromoteResponse(deployment=await self._described(slot))
 
     async def PlanAgent(self, request: pb.PlanAgentRequest, call: Call) -> pb.PlanAgentResponse:
@@ -132,15 +132,13 @@ class DeploymentRpcs:
                 candidate=record.candidate,
                 stage=record.stage,
                 note=record.note or slot.delay or slot.doubt,
-                previous=previous(await self._releases.store.events(slot.id)),
+                previous=previous(await self._releases.store.events(slot.id), record.revision),
+                stopped=record.stopped,
             )
         )
         if built := slot.candidate if record.candidate else slot.live:
-            results = map(asdict, await self._releases.gatekeeper.results(built))
-            checks = (
-                pb.CheckResult(**{k: v for k, v in r.items() if k != "is_final"}) for r in results
-            )
-            described.checks.extend(page_of(checks))
+            results = await self._releases.gatekeeper.results(built)
+            described.checks.extend(page_of(pb.CheckResult(**asdict(each)) for each in results))
         if built and record.stage == "canary" and (spec := built.definition.spec.rollout):
             new, live = (
                 pb.Traffic(**t._asdict()) for t in await self._releases.canaries.traffic(record)

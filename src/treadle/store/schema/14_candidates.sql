@@ -39,10 +39,10 @@ CREATE INDEX deployments_by_agent ON deployments (agent_id);
 -- position is that of the case in the revision's checks.
 CREATE TABLE verdicts (
     revision TEXT NOT NULL,
-    models TEXT NOT NULL,
+    grounds TEXT NOT NULL,
     position INTEGER NOT NULL,
     body BLOB NOT NULL,
-    PRIMARY KEY (revision, models, position)
+    PRIMARY KEY (revision, grounds, position)
 );
 
 -- The latest turns of the agents that have a canary.

@@ -102,7 +102,7 @@ class Traffic(_message.Message):
     cancelled: _builtins.int
     """Given up by their callers, and not among the turns."""
     mean_cost: _builtins.float
-    """In dollars a turn."""
+    """In dollars a turn. Unset if the price is unknown."""
     p95_seconds: _builtins.float
     def __init__(
         self,
@@ -110,14 +110,16 @@ class Traffic(_message.Message):
         turns: _builtins.int = ...,
         errors: _builtins.int = ...,
         cancelled: _builtins.int = ...,
-        mean_cost: _builtins.float = ...,
+        mean_cost: _builtins.float | None = ...,
         p95_seconds: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost", "mean_cost", b"mean_cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "errors", b"errors", "mean_cost", b"mean_cost", "p95_seconds", b"p95_seconds", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost", "cancelled", b"cancelled", "errors", b"errors", "mean_cost", b"mean_cost", "p95_seconds", b"p95_seconds", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__mean_cost: _TypeAlias = _typing.Literal["mean_cost"]  # noqa: Y015
+    _WhichOneofArgType__mean_cost: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_cost) -> _WhichOneofReturnType__mean_cost | None: ...
 
 Global___Traffic: _TypeAlias = Traffic  # noqa: Y015
 
@@ -167,6 +169,7 @@ class Deployment(_message.Message):
     CANARY_FIELD_NUMBER: _builtins.int
     PREVIOUS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     name: _builtins.str
     live: _builtins.str
@@ -182,7 +185,9 @@ class Deployment(_message.Message):
     note: _builtins.str
     """Why it failed or was withdrawn, or why its checks have to wait."""
     previous: _builtins.str
-    """Where a rollback would lead. Empty if there is no earlier revision."""
+    """The one that was live before. Empty if there is none."""
+    stopped: _builtins.bool
+    """It takes no calls, whatever is live."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckResult]:
         """Of the candidate if there is one, or else of the live revision. Those that have a verdict."""
@@ -210,10 +215,11 @@ class Deployment(_message.Message):
         canary: Global___Canary | None = ...,
         previous: _builtins.str = ...,
         errors: _abc.Iterable[_builtins.str] | None = ...,
+        stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["canary", b"canary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "canary", b"canary", "candidate", b"candidate", "checks", b"checks", "disk", b"disk", "errors", b"errors", "live", b"live", "name", b"name", "note", b"note", "previous", b"previous", "source", b"source", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "canary", b"canary", "candidate", b"candidate", "checks", b"checks", "disk", b"disk", "errors", b"errors", "live", b"live", "name", b"name", "note", b"note", "previous", b"previous", "source", b"source", "stage", b"stage", "stopped", b"stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,7 +461,7 @@ class RollBackRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     revision: _builtins.str
-    """One that has been live. By default the one before; during a canary, that is withdrawn."""
+    """One that has been live. By default the candidate is dropped, or else the one before goes live."""
     def __init__(
         self,
         *,
@@ -495,15 +501,19 @@ class PromoteRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     AGENT_ID_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
+    revision: _builtins.str
+    """If it is given, no other is promoted."""
     def __init__(
         self,
         *,
         agent_id: _builtins.str = ...,
+        revision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
