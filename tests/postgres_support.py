@@ -2,6 +2,7 @@
 
 import glob
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -12,6 +13,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psycopg
 import pytest
 from support import ROOT
 
@@ -78,10 +80,25 @@ def postgres_server():
             capture_output=True,
             **options,
         )
-        flags = f"-D data -F -h 127.0.0.1 -p {port} -c unix_socket_directories="
+        flags = (
+            f"-D data -F -h 127.0.0.1 -p {port} -c unix_socket_directories= -c max_connections=400"
+        )
         command, ready = (
             [*before, programs / "postgres", *flags.split()],
             "ready to accept connections",
         )
         with running(command, folder / "log", ready, signal.SIGINT, **options):
             yield f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+
+
+def ordinary_user(superuser_url):
+    """The URL of a new database, for an owner whom row-level security binds."""
+    name = f"treadle_{secrets.token_hex(4)}"
+    with psycopg.connect(superuser_url, autocommit=True) as db:
+        db.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+        db.execute(f"CREATE DATABASE {name} OWNER {name}")
+    url = f"postgresql://{name}:{PASSWORD}@{superuser_url.rpartition('@')[2].partition('/')[0]}/{name}"
+    with psycopg.connect(superuser_url, dbname=name, autocommit=True) as db:
+        if db.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchall():
+            db.execute("CREATE EXTENSION vector")
+    return url

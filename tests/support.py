@@ -13,6 +13,7 @@ from treadle._proto.loom.v1 import session_pb2, weave_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
 
 ROOT = Path(__file__).parents[1]
+POSTGRES_URL = "TEST_POSTGRES_URL"  # the variable, which `pytest --postgres` sets
 
 
 def agent_file(name="support", prompt="Be brief.", **spec):
@@ -83,6 +84,8 @@ async def journal(server, session):
 
 
 def open_store(server):
+    if "TREADLE_DATABASE" in server.env:
+        pytest.skip("opens the SQLite file")
     database = sqlcipher3.connect(server.data / "treadle.db", isolation_level=None)
     database.execute(f"PRAGMA key = \"x'{server.env['TREADLE_DB_KEY']}'\"")
     return closing(database)

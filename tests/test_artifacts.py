@@ -21,8 +21,8 @@ from treadle.core.records import SessionKey, SessionRecord
 from treadle.spec.server import ServerSpec
 from treadle.spec.workspace import ArtifactsSpec
 from treadle.store.artifacts import ArtifactStore
-from treadle.store.database import Database
 from treadle.store.sessions import SessionStore
+from treadle.store.sqlite import SqliteDatabase
 from treadle.tools.files.archives import NotUnpacked, members
 
 MALLORY = (("x-user-id", "mallory"),)
@@ -150,7 +150,7 @@ async def test_the_commands_move_a_file_larger_than_a_reply(serve, tmp_path):
 
 
 async def test_a_fork_has_its_own_copy_and_a_sweep_purges_what_expired(tmp_path):
-    database = Database(tmp_path / "treadle.db", None)
+    database = SqliteDatabase(tmp_path / "treadle.db", None)
     try:
         sessions = SessionStore(database)
         spec = ServerSpec(artifacts=ArtifactsSpec(keep_deleted_days=1e-12))

@@ -15,9 +15,9 @@ from workspace_support import upload
 
 from treadle._proto.loom.v1 import artifact_pb2, session_pb2, weave_pb2
 from treadle._proto.treadle.v1 import approvals_pb2, sessions_pb2, store_pb2, turns_pb2
-from treadle.store.database import Database
 from treadle.store.keys import DatabaseKey
 from treadle.store.separators import renew_separators
+from treadle.store.sqlite import SqliteDatabase
 from treadle.store.verifying import verify
 from treadle.testing import Reply, call, eventually
 
@@ -319,7 +319,7 @@ async def test_an_export_never_replaces_the_store(serve, model):
 )
 async def test_searches_stay_exact_when_separators_are_renewed(tmp_path, seed):
     """It edits a table of FTS5's own, so this has to pass on each new version of SQLite."""
-    chance, database = random.Random(seed), Database(tmp_path / "treadle.db", None)
+    chance, database = random.Random(seed), SqliteDatabase(tmp_path / "treadle.db", None)
     stored, ever, renewals = {}, {"cc"}, 0
 
     def change(db, step):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from treadle.store.database import Database
 from treadle.store.graph.memories import Filter
 from treadle.store.graph.records import Draft, Link, Origin, Scope
 from treadle.store.graph.store import GraphStore
 from treadle.store.removal import Choice, Removal
+from treadle.store.sqlite import SqliteDatabase
 from treadle.store.verifying import check_contents
 
 SESSION = (
@@ -31,7 +31,7 @@ class Fact:
     "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
 )
 async def test_the_store_agrees_with_a_plain_model(tmp_path, seed):
-    database, chance = Database(tmp_path / "treadle.db", None), random.Random(seed)
+    database, chance = SqliteDatabase(tmp_path / "treadle.db", None), random.Random(seed)
     store, removal = GraphStore(database), Removal(database)
     facts, sessions, hidden = {}, {}, set()
 

@@ -12,7 +12,7 @@ from treadle.core.errors import StartupError, TreadleError
 from treadle.spec.problems import SpecError
 from treadle.spec.settings import load_settings
 from treadle.store import opening
-from treadle.store.database import Database
+from treadle.store.sqlite import SqliteDatabase
 from treadle.testing import Failure, Reply, Server, ServerExited, call, eventually
 
 
@@ -226,7 +226,7 @@ async def test_what_was_acknowledged_survives_kill_9_under_load(serve, model):
 
 
 async def test_one_failing_write_does_not_fail_the_others_of_its_commit(tmp_path):
-    database = Database(tmp_path / "treadle.db", None)
+    database = SqliteDatabase(tmp_path / "treadle.db", None)
 
     def insert(name):
         return database.write(

@@ -18,7 +18,7 @@ from treadle.core.entries import Evicted, Folded, Question, Reply, Reset, whole_
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey
 from treadle.providers.wires.chat import request_body
-from treadle.runtime.lifecycle import CANCELLED
+from treadle.runtime.endings import CANCELLED
 from treadle.runtime.retrieval import Retrieval
 from treadle.spec.settings import load_settings
 from treadle.testing import Failure, call, eventually

@@ -14,9 +14,9 @@ from treadle.context.conversation import Conversation
 from treadle.core.entries import Asked, Decided, Entry, Question, Queued, Reply, Started
 from treadle.core.records import DEFAULT_OWNER, SessionKey, SessionRecord
 from treadle.spec.server import ServerSpec
-from treadle.store.database import Database
 from treadle.store.keys import find_key
 from treadle.store.sessions import SessionStore
+from treadle.store.sqlite import SqliteDatabase
 from treadle.testing import Reply as Answer
 from treadle.testing import call
 
@@ -57,7 +57,7 @@ def reply(request):
 @asynccontextmanager
 async def store_of(server):
     path = server.data / "treadle.db"
-    database = Database(path, find_key(ServerSpec().storage.sqlite, server.env, path))
+    database = SqliteDatabase(path, find_key(ServerSpec().storage.sqlite, server.env, path))
     try:
         yield SessionStore(database)
     finally:

@@ -19,10 +19,10 @@ from treadle.core.records import SessionKey
 from treadle.knowledge.search import Search
 from treadle.spec.embedding import EmbeddingSpec
 from treadle.store import opening
-from treadle.store.database import Database
 from treadle.store.keys import DatabaseKey
 from treadle.store.migrations import MIGRATIONS
 from treadle.store.sessions import SessionStore
+from treadle.store.sqlite import SqliteDatabase
 from treadle.store.stats import stats_of
 from treadle.store.verifying import verify
 from treadle.testing import ServerExited, call
@@ -63,13 +63,13 @@ def root_page(server, table):
 async def test_each_earlier_format_is_backed_up_and_then_migrated(tmp_path, version):
     path = old_store(tmp_path, version)
 
-    database = Database(path, KEY)
+    database = SqliteDatabase(path, KEY)
     store = SessionStore(database)
     await store.index.note_backlog()
     hits = await store.index.search("ann", None, "heirloom", 5, Search(EmbeddingSpec(), None).find)
     await store.purge(await store.get(SessionKey("ann", "s")))
     await database.aclose()
-    await Database(path, KEY).aclose()
+    await SqliteDatabase(path, KEY).aclose()
 
     assert [hit.session_id for hit in hits] == ["s"]
     (backup,) = tmp_path.glob(f"format-{version}-*")

@@ -11,7 +11,7 @@ from treadle.core.errors import TreadleError
 from treadle.knowledge.tasks.board import TaskBoard
 from treadle.spec.agent import AgentSpec
 from treadle.spec.skills import TaskTemplateSpec
-from treadle.store.database import Database
+from treadle.store.sqlite import SqliteDatabase
 from treadle.store.tasks.records import KEPT_CHANGES, Details, Step, Wanted
 from treadle.store.tasks.store import TaskStore
 from treadle.testing import Reply, call, eventually
@@ -21,7 +21,7 @@ FILES = {"agents/worker.yaml": with_board("worker", default_board_id="b")}
 
 @pytest.fixture
 async def store(tmp_path):
-    database = Database(tmp_path / "treadle.db", None)
+    database = SqliteDatabase(tmp_path / "treadle.db", None)
     row = "1, 'ada', 's', '', 0, 0, '', '', '{}', 0, 0, 0, 0, 0"
     columns = "number, owner, id, agent_id, created_at, updated_at, name, backend, metadata, last_seq, epoch, restore_from, messages, cost"
     await database.write(lambda db: db.execute(f"INSERT INTO sessions ({columns}) VALUES ({row})"))

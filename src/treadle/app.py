@@ -37,21 +37,21 @@ from treadle.runtime.inspection import Inspection
 from treadle.runtime.memory import Memory
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.releases import Releases
+from treadle.runtime.replicas import Replicas
 from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.scenes import Visits
 from treadle.runtime.services import Services
-from treadle.runtime.session import SessionCache
+from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.trials import Trials
 from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings
-from treadle.store.agents import SqliteAgentStore
+from treadle.store.agents import SqlAgentStore
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.audit import AuditStore
-from treadle.store.database import Database
-from treadle.store.keys import find_key
-from treadle.store.opening import FILE_NAME, lock_folder
+from treadle.store.choosing import open_database
+from treadle.store.opening import lock_folder
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
 from treadle.teams.teams import connect_teams, team_keepers
@@ -87,18 +87,15 @@ def make_toolbox(
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Engine]:
     """A server without its listeners, whose open turns still wait. Raises StartupError."""
-    spec, path = settings.spec, settings.data / FILE_NAME
+    spec = settings.spec
     async with AsyncExitStack() as stack:
         providers = Providers(spec, settings.environ, settings.root)
         stack.push_async_callback(providers.aclose)
         await in_daemon_thread(lambda: _announce_default_model(providers))
         stack.enter_context(lock_folder(settings.data))
-        key = find_key(spec.storage.sqlite, settings.environ, path)
-        if key is None:
-            log.warning("the database is not encrypted, as storage.sqlite.encrypt is false")
-        database = await uninterrupted(in_daemon_thread(lambda: Database(path, key)))
+        database = await uninterrupted(in_daemon_thread(lambda: open_database(settings)))
         stack.push_async_callback(database.aclose)
-        agent_store, session_store = SqliteAgentStore(database), SessionStore(database)
+        agent_store, session_store = SqlAgentStore(database), SessionStore(database)
         live, artifacts = LiveSettings(settings), ArtifactStore(database, spec)
         search = Search(spec.embedding, _embedder(settings))
         if search.embedder:
@@ -121,9 +118,15 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         )
         visits = Visits(registry, services)
         canaries = Canaries(registry, agent_store)
-        runtime = Runtime(registry, cache, services, canaries)
+        replicas = Replicas(session_store, cache)
+        runtime = Runtime(registry, cache, services, canaries, replicas)
         sessions = Sessions(
-            session_store, cache, memory, afterwork, spec.storage.retention.keep_deleted_days
+            session_store,
+            cache,
+            memory,
+            afterwork,
+            replicas,
+            spec.storage.retention.keep_deleted_days,
         )
         retention = Retention(
             sessions, artifacts, AuditStore(database), knowledge, spec.storage.retention
@@ -133,9 +136,11 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         await stack.enter_async_context(exporting(settings, cache, session_store, registry, tally))
         stack.push_async_callback(runtime.drain, 0)
         try:
+            await database.fleet.join()
             await registry.load()
-            await session_store.removal.recover()
-            await retention.drop_trials()
+            if not database.fleet.is_shared:  # where what is unfinished may be another's
+                await session_store.removal.recover()
+                await retention.drop_trials()
             await session_store.index.note_backlog()
         except TreadleError as error:
             raise StartupError(error.message) from None
@@ -143,6 +148,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             registry.follow(spec.server.poll_seconds),
             session_store.index.keep_up(),
             retention.keep_applying(),
+            replicas.serve(runtime),
             live.follow(toolbox.mcp.settings_changed),
             knowledge.run(visits),
             *(
@@ -159,7 +165,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             registry,
             sessions,
             runtime,
-            Approvals(session_store.turns, cache),
+            Approvals(session_store.turns, runtime.find),
             inspection,
             providers,
             models,

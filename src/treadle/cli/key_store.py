@@ -12,9 +12,9 @@ from treadle.core.identity import AuditEvent
 from treadle.spec.settings import Settings
 from treadle.store.api_keys import KeyStore
 from treadle.store.audit import AuditStore
-from treadle.store.database import Database
 from treadle.store.keys import find_key
 from treadle.store.opening import FILE_NAME, FolderLocked, is_unmade, lock_folder
+from treadle.store.sqlite import SqliteDatabase
 
 _AUDITED = ("CreateKey", "RevokeKey")
 
@@ -31,7 +31,7 @@ async def on_store(settings: Settings, rpc: str, request: Any) -> Any:
         except FolderLocked:
             is_guest = True
         key = find_key(settings.spec.storage.sqlite, settings.environ, path, may_make=not is_guest)
-        database = Database(path, key, is_guest=is_guest)
+        database = SqliteDatabase(path, key, is_guest=is_guest)
         try:
             reply = await getattr(KeyDesk(KeyStore(database)), rpc)(request)
             if rpc in _AUDITED:

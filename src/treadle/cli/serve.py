@@ -27,7 +27,10 @@ from treadle.cli.project import project_options, reporting_refusals
     help="The HTTP port; 0 turns HTTP off.  [default: 5006, or a free one with --port 0]",
 )
 @click.option(
-    "--database", envvar="TREADLE_DATABASE", help="A PostgreSQL URL, which this version refuses."
+    "--database",
+    metavar="URL",
+    envvar="TREADLE_DATABASE",
+    help="A postgresql:// URL, in place of the store in --data.",
 )
 @click.option(
     "--insecure",
@@ -45,13 +48,13 @@ def serve(
     import uvloop
 
     from treadle import app
+    from treadle.spec.server import DATABASE
     from treadle.spec.settings import load_settings
 
     gc.freeze()
     gc.set_threshold(20_000, 3, 3)  # so that what a turn makes is mostly gone before a collection
     gc.enable()
-    if database:
-        raise click.ClickException("This version has no PostgreSQL store. Leave --database out.")
     flags = {f"server.{key}": str(value) for key, value in listener.items() if value is not None}
+    flags |= {DATABASE: database} if database else {}
     with reporting_refusals():
         uvloop.run(app.serve(load_settings(root, data, config, flags)))

@@ -1,9 +1,11 @@
 """What the store keeps about agents, and about how their revisions fared."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+
+from treadle.core.errors import Code, TreadleError
 
 Stage = Literal["", "checking", "failed", "canary", "withdrawn"]  # of a candidate
 EventKind = Literal["live", "restored", "checking", "failed", "canary", "withdrawn", "superseded"]
@@ -55,7 +57,14 @@ class TurnSample(NamedTuple):
     seconds: float | None  # None if it waited for a person, or for a restart
 
 
+class AgentsChanged(TreadleError):
+    def __init__(self) -> None:
+        super().__init__(Code.ABORTED, "Another replica changed the agent meanwhile. Try again.")
+
+
 class AgentStore(Protocol):
+    is_shared: bool  # with other replicas
+
     async def agents(self) -> list[AgentRecord]: ...
 
     async def save_agents(
@@ -63,8 +72,13 @@ class AgentStore(Protocol):
         records: Sequence[AgentRecord],
         blobs: Mapping[str, bytes],
         events: Sequence[RevisionEvent] = (),
+        before: Mapping[str, float] | None = None,
     ) -> None:
-        """In one transaction."""
+        """In one transaction. Raises AgentsChanged unless each agent in `before` has that
+        `updated_at`, which is 0 for one that is not stored."""
+
+    def on_change(self, hearer: Callable[[], None]) -> None:
+        """When another replica may have saved agents."""
 
     async def events(self, agent_id: str) -> list[RevisionEvent]:
         """The oldest first."""

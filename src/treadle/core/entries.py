@@ -69,6 +69,7 @@ class Queued(_Body, frozen=True, tag="queued"):
 
     agent_id: str
     question: Question
+    is_guest: bool = False  # its caller is at another replica than the one that is to run it
 
 
 class Started(_Body, frozen=True, tag="started"):
@@ -387,6 +388,12 @@ class Compensation(_Body, frozen=True, tag="compensation"):
     text: str = ""
 
 
+class Stopping(_Body, frozen=True, tag="stopping"):
+    """Asks the replica that runs the turn to end it so."""
+
+    ending: Ended
+
+
 class Suspended(_Body, frozen=True, tag="suspended"):
     """The server stopped in good order, and left the turn to its next start."""
 
@@ -427,6 +434,7 @@ Body: TypeAlias = (
     | Decided
     | Failing
     | Compensation
+    | Stopping
     | Suspended
     | Resumed
 )

@@ -21,6 +21,7 @@ from treadle.core.entries import (
     SideCall,
     Started,
     Stepped,
+    Stopping,
     Suspended,
     cost_of,
 )
@@ -46,6 +47,8 @@ class Progress:
     cut_replies: int = 0  # in a row, that held calls
     crashes: int = 0
     is_suspended: bool = False
+    is_guest: bool = False
+    stopping: Ended | None = None
     usage: Usage = field(default_factory=Usage)
     cost: float = 0.0
     unpriced: set[str] = field(default_factory=set)  # models whose cost is not in that
@@ -78,6 +81,9 @@ class Progress:
                 self.ended = body
             case Queued():
                 self.agent_id, self.question = body.agent_id, body.question
+                self.is_guest = body.is_guest
+            case Stopping():
+                self.stopping = self.stopping or body.ending
             case SideCall():
                 self.side_calls += 1
             case Notice():

@@ -57,6 +57,7 @@ class SessionRecord(Struct, frozen=True):
     tokens: int = 0
     tool_calls: int = 0
     root: int = 0  # of a session that another began, the number of the outermost
+    holder: int = 0  # the replica that runs its open turns, if it has any
     # What callers switched to: by agent and role, a provider or pool entry, and a model.
     models: dict[str, dict[ModelRole, tuple[str, str]]] = {}
 

@@ -19,7 +19,6 @@ from treadle.importing.journal import Journal, Repair, is_time
 from treadle.importing.tool_calls import as_text, parsed
 from treadle.spec.problems import did_you_mean
 from treadle.spec.settings import Settings
-from treadle.store.database import Database
 from treadle.store.keys import find_key
 from treadle.store.loom import (
     LAST_MESSAGE,
@@ -31,6 +30,7 @@ from treadle.store.loom import (
 )
 from treadle.store.opening import FILE_NAME, is_unmade, lock_folder
 from treadle.store.sessions import SessionStore
+from treadle.store.sqlite import SqliteDatabase
 from treadle.store.untouched import is_locked
 from treadle.survey import survey_project
 
@@ -98,7 +98,7 @@ async def import_loom(
             if not choices.dry_run:
                 if store is None:  # not before there is something to store
                     stack.enter_context(lock_folder(settings.data))
-                    database = Database(path, find_key(sqlite, settings.environ, path))
+                    database = SqliteDatabase(path, find_key(sqlite, settings.environ, path))
                     stack.push_async_callback(database.aclose)
                     store = SessionStore(database)
                 await _store(store, batch)

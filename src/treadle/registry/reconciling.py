@@ -24,22 +24,35 @@ def reconcile(slots: Mapping[str, Slot[A]], survey: Survey[A], now: float) -> di
 
 
 def _follow_disk(slot: Slot[A], built: Built[A] | None, now: float) -> Slot[A]:
-    record = slot.record
-    if record and record.source and not (built or slot.errors):
+    if built:
+        slot = _follow_file(slot, built, now)
+    elif slot.seen != "" and not slot.errors:
+        return _follow_gap(slot, now)
+    return slot if slot.missing_since is None else replace(slot, missing_since=None)
+
+
+def _follow_file(slot: Slot[A], built: Built[A], now: float) -> Slot[A]:
+    record, digest = slot.record, built.revision.digest
+    if record and record.retired and not record.source and slot.seen != digest:
+        slot = slot.returned(built, now)
+    elif record is None or slot.is_news(digest):
+        slot = slot.offered(built, now)
+    if (record := slot.record) and slot.is_deployed:  # the same bytes may have been built anew
+        if digest == record.revision and slot.live is not built:
+            slot = slot.serving(built, now)
+        elif digest == record.candidate and slot.candidate is not built:
+            slot = replace(slot, candidate=built)
+    return slot if slot.seen == digest else replace(slot, seen=digest)
+
+
+def _follow_gap(slot: Slot[A], now: float) -> Slot[A]:
+    """Its file was here, or this is the first look."""
+    if slot.record and slot.record.source:
         since = now if slot.missing_since is None else slot.missing_since
         if (slot.live or slot.candidate) and now - since < RETIRE_AFTER_SECONDS:
             return replace(slot, missing_since=since)
         slot = slot.with_record(now, retired=True, source="")
-    elif built and record and record.retired and not record.source:
-        return _follow_disk(slot.returned(built, now), built, now)
-    elif built and (record is None or record.disk_revision != built.revision.digest):
-        return slot.offered(built, now)
-    elif built and record and slot.is_deployed:  # the same bytes, after a restart or a reload
-        if built.revision.digest == record.revision and slot.live is not built:
-            slot = slot.serving(built, now)
-        elif built.revision.digest == record.candidate and slot.candidate is not built:
-            slot = replace(slot, candidate=built)
-    return slot if slot.missing_since is None else replace(slot, missing_since=None)
+    return replace(slot, seen="", missing_since=None)
 
 
 def _errors_by_name(

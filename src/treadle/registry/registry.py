@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from treadle.core.agents import AgentStore
+from treadle.core.agents import AgentsChanged, AgentStore
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
@@ -102,7 +102,8 @@ class Registry(Directory[A]):
 
     async def load(self) -> None:
         self._slots = {
-            record.name: Slot(record.name, record) for record in await self._store.agents()
+            record.name: Slot(record.name, record, seen=None)
+            for record in await self._store.agents()
         }
         self._good_files = await self._store.good_files()
         self._compiler.shelf.good = dict(self._good_files)
@@ -113,6 +114,7 @@ class Registry(Directory[A]):
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         watcher = Watcher(self._folder.root, lambda: loop.call_soon_threadsafe(changed.set))
         aimed_at = None
+        self._store.on_change(changed.set)
         try:
             while True:
                 changed.clear()  # before the scan, so that an edit during it earns another
@@ -126,7 +128,8 @@ class Registry(Directory[A]):
                     if await uninterrupted(in_daemon_thread(watcher.refresh)):
                         changed.set()
                 except TreadleError as error:
-                    log.error("cannot reload; will try again", why=error.loggable)
+                    if not (self._store.is_shared and error.cause == "store_failed"):
+                        log.error("cannot reload; will try again", why=error.loggable)
                 except Exception as error:
                     log_bug("cannot reload; will try again", error)
                 await asyncio.sleep(_EVENT_GAP_SECONDS)
@@ -185,10 +188,29 @@ class Registry(Directory[A]):
     async def change(self, name: str, changed: Callable[[Slot[A]], Slot[A]]) -> Slot[A]:
         """`changed` gets the slot as it is once no other change is under way."""
         async with self._changing:
-            before = self._slots.get(name) or Slot(name)
-            if (slot := changed(before)) is not before:
-                await uninterrupted(self._publish(self._slots | {name: slot}))
-            return self._slots.get(name, slot)
+            while True:
+                await uninterrupted(self._take_in_stored())
+                before = self._slots.get(name) or Slot(name)
+                with suppress(AgentsChanged):
+                    if (slot := changed(before)) is not before:
+                        await uninterrupted(self._publish(self._slots | {name: slot}))
+                    return self._slots.get(name, slot)
+
+    async def catch_up_with_replicas(self) -> None:
+        async with self._changing:
+            await uninterrupted(self._take_in_stored())
+
+    async def _take_in_stored(self) -> None:
+        """What other replicas have changed."""
+        if not self._store.is_shared:
+            return
+        slots = {}
+        for record in await self._store.agents():
+            if (slot := self._slots.get(record.name) or Slot(record.name)).record != record:
+                slot = slot.with_stored(record)
+                slots[record.name] = await self._restored(slot) if slot.is_deployed else slot
+        if slots:
+            self._show(self._slots | slots)
 
     async def _check_again(self, built: Built[A]) -> None:
         """Offering a revision that has failed asks for new verdicts."""
@@ -200,6 +222,7 @@ class Registry(Directory[A]):
 
     async def _reload(self, reference: str | None) -> None:
         await in_daemon_thread(self._folder.scan_until_settled)
+        await self._take_in_stored()
         self._compiler.forget()
         self._surveyed = None
         await self._reconcile()
@@ -217,6 +240,7 @@ class Registry(Directory[A]):
 
     async def _catch_up(self) -> float | None:
         """Returns when to look again, if soon."""
+        await self._take_in_stored()
         wait = await in_daemon_thread(self._folder.scan)
         if self._surveyed != self._folder.version or self._is_any_missing():
             await self._reconcile()
@@ -229,12 +253,16 @@ class Registry(Directory[A]):
         if self._surveyed != self._folder.version:
             self.survey = await self._survey_folder()
             self._log_new(self.survey.problems())
-        slots = reconcile(self._slots, self.survey, time.time())
-        for name, slot in slots.items():
-            if slot.is_deployed:
-                slots[name] = await self._restored(slot)
         await self._keep_good_files()
-        await self._publish(slots)
+        while True:
+            slots = reconcile(self._slots, self.survey, time.time())
+            for name, slot in slots.items():
+                if slot.is_deployed:
+                    slots[name] = await self._restored(slot)
+            with suppress(AgentsChanged):
+                await self._publish(slots)
+                break
+            await self._take_in_stored()
         self._surveyed = self._folder.version
 
     async def _keep_good_files(self) -> None:
@@ -277,6 +305,8 @@ class Registry(Directory[A]):
         return slot
 
     async def _rebuilt(self, slot: Slot[A], digest: str) -> Built[A]:
+        if (own := self.survey.built.get(slot.name)) and own.revision.digest == digest:
+            return own
         revision = await load_revision(self._store, digest)
         try:
             return await in_daemon_thread(lambda: self._compiler.rebuild(revision))
@@ -296,7 +326,9 @@ class Registry(Directory[A]):
             blobs |= built.revision.blobs()
         if records:
             events = [event for slot in changed for event in slot.unlogged]
-            await self._store.save_agents(records, blobs, events)
+            known = {each.id: each.record for each in self._slots.values()}
+            before = {r.id: old.updated_at if (old := known.get(r.id)) else 0 for r in records}
+            await self._store.save_agents(records, blobs, events, before)
         self._show({**slots, **{slot.name: replace(slot, unlogged=()) for slot in changed}})
         for record in records:
             if record.stage:

@@ -16,6 +16,7 @@ from treadle.spec.problems import Problem
 
 Status = Literal["initializing", "running", "stopped", "error"]
 _AWAY_SECONDS = 3_600  # a file that is back sooner was not meant to be deleted
+_OUTDATED_KEPT = 20
 _NO_CANDIDATE = {"candidate": "", "stage": "", "staged_at": 0.0, "note": ""}
 
 
@@ -33,6 +34,9 @@ class Slot(Generic[A]):
     running_since: float = 0.0
     missing_since: float | None = None
     initializing: bool = False
+    # What this replica's own folder last held: None before the first look, and "" for no file.
+    seen: str | None = ""
+    outdated: tuple[str, ...] = ()  # revisions that the file has held lately, on any replica
     unlogged: tuple[RevisionEvent, ...] = ()
 
     @property
@@ -93,6 +97,30 @@ class Slot(Generic[A]):
     def for_trials(self) -> Built[A] | None:
         """What another agent's check hands work to. Agents may be checked together."""
         return self.live or (self.candidate if self.stage == "checking" else None)
+
+    def is_news(self, revision: str) -> bool:
+        """Of a file. A replica whose folder lags must not bring back what others have replaced."""
+        on_disk = self.record.disk_revision if self.record else ""
+        if revision in (self.seen, on_disk):
+            return False
+        return self.seen in (None, on_disk) or revision not in self.outdated
+
+    def with_stored(self, record: AgentRecord) -> "Slot[A]":
+        """As another replica has made it. What is not at hand is built later."""
+        at_hand = {each.revision.digest: each for each in (self.live, self.candidate) if each}
+        old, is_deployed = self.record, not record.retired
+        is_same = bool(old and old.revision == record.revision)
+        return replace(
+            self,
+            record=record,
+            live=at_hand.get(record.revision) if is_deployed else None,
+            candidate=at_hand.get(record.candidate) if is_deployed else None,
+            broken=self.broken if is_same else (),
+            doubt=self.doubt if is_same else "",
+            delay="",
+            is_stalled=False,
+            outdated=(*dict.fromkeys((*self.outdated, record.disk_revision)),)[-_OUTDATED_KEPT:],
+        )
 
     def built_for(self, session: SessionKey | None) -> Built[A] | None:
         """A session is in a canary for all of it, or for none."""

@@ -7,7 +7,8 @@ from treadle.core.errors import TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.tasks import cancel_and_wait
 from treadle.knowledge.scene import Scene
-from treadle.runtime.session import Session, SessionCache
+from treadle.runtime.session import Session
+from treadle.runtime.session_cache import SessionCache
 
 _WAITING_TURNS = 64  # of one session; a faculty that must miss none keeps its own mark
 

@@ -1,14 +1,14 @@
 """What people do with a turn's questions. Each is decided once."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from treadle.core.entries import AskKind, Decided, Verdict
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
-from treadle.core.records import ApprovalRecord
+from treadle.core.records import ApprovalRecord, TurnRecord
 from treadle.runtime.asking import decide
-from treadle.runtime.session import SessionCache
+from treadle.runtime.turn import Turn
 from treadle.store.turns import TurnIndex
 
 VERDICTS: dict[AskKind, tuple[Verdict, ...]] = {
@@ -27,7 +27,7 @@ _TEXT_BYTES = 1024 * 1024
 @dataclass(frozen=True)
 class Approvals:
     index: TurnIndex
-    sessions: SessionCache
+    find: Callable[[TurnRecord], Awaitable[Turn | None]]
 
     async def get(
         self, owner: str | None, name: str, agent_ids: Collection[str] = ()
@@ -47,13 +47,10 @@ class Approvals:
             raise TreadleError(Code.INVALID_ARGUMENT, "The answer is empty. Put it in the text.")
         if len(decision.text.encode()) > _TEXT_BYTES:
             raise TreadleError(Code.INVALID_ARGUMENT, f"The text may take {_TEXT_BYTES:,} bytes.")
-        with self.sessions.holding(record.session) as session:
-            for turn in list(session.turns):
-                if turn.number == record.turn and await decide(session, turn, decision):
-                    log.info(
-                        "decided", approval=asked.id, tool=asked.tool, verdict=decision.verdict
-                    )
-                    return record._replace(decided=decision)
+        turn = await self.find(TurnRecord(record.session, record.turn))
+        if turn and turn.home and await decide(turn.home, turn, decision):
+            log.info("decided", approval=asked.id, tool=asked.tool, verdict=decision.verdict)
+            return record._replace(decided=decision)
         raise _too_late(await self.get(record.session.owner, asked.id))
 
 

@@ -18,6 +18,7 @@ from treadle.runtime.turn import Turn
 from treadle.spec.budget import AllowanceSpec, BudgetSpec
 from treadle.spec.problems import Report
 from treadle.spec.project import Definition
+from treadle.store.scope import as_server
 from treadle.store.usage import UsageFilter, UsageStore
 
 SPENT, UNKNOWN_PRICE = REFUSALS = "budget", "unknown_price"  # the causes of its errors
@@ -99,7 +100,8 @@ class Budgets:
 
     async def _spent(self, account: Hashable) -> tuple[int, float]:
         if isinstance(account, UsageFilter):
-            totals = await self.store.totals(account)
+            with as_server():  # an agent's day is that of all its users
+                totals = await self.store.totals(account)
             return (totals[0].usage.total, totals[0].cost) if totals else (0, 0)
         if isinstance(account, Turn):
             sums = [(account.progress.usage.total, account.progress.cost), account.spent_below]

@@ -16,14 +16,14 @@ from treadle.runtime.deployment import Deployment
 from treadle.runtime.traffic import Decision, Traffic, decide, traffic_of
 from treadle.runtime.turn import Turn
 from treadle.spec.rollout import WINDOW
-from treadle.store.agents import SqliteAgentStore
+from treadle.store.agents import SqlAgentStore
 
 _GATHER_SECONDS, _LOOK_SECONDS = 0.05, 1.0
 _UNWRITTEN = 10_000
 
 
 class Canaries:
-    def __init__(self, registry: Registry[Deployment], store: SqliteAgentStore) -> None:
+    def __init__(self, registry: Registry[Deployment], store: SqlAgentStore) -> None:
         self._registry, self._store = registry, store
         self._unwritten: deque[TurnSample] = deque(maxlen=_UNWRITTEN)
         self._has_news = asyncio.Event()

@@ -17,7 +17,7 @@ from treadle.registry.slots import Slot
 from treadle.runtime.checking import Checker, failure_of
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.grounds import Grounds, grounds_of
-from treadle.store.agents import SqliteAgentStore
+from treadle.store.agents import SqlAgentStore
 
 _RETRY_SECONDS = 5
 
@@ -32,7 +32,7 @@ class _Job(NamedTuple):
 
 class Gatekeeper:
     def __init__(
-        self, registry: Registry[Deployment], store: SqliteAgentStore, checker: Checker
+        self, registry: Registry[Deployment], store: SqlAgentStore, checker: Checker
     ) -> None:
         self._registry, self._store, self._checker = registry, store, checker
 
@@ -75,7 +75,8 @@ class Gatekeeper:
             return
         while True:
             try:
-                failure = failure_of(await self._verdicts(job, built))
+                async with self._store.fleet.holding(f"checks {job.revision}"):  # one replica pays
+                    failure = failure_of(await self._verdicts(job, built))
                 while not failure and job.stage and self._registry.find(job.name).is_held:
                     await self._registry.changed.next().wait()
                 await self._registry.change(job.name, partial(self._settled, job, failure))

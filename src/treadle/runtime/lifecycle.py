@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from treadle.core.entries import (
     Ended,
@@ -21,6 +22,7 @@ from treadle.core.entries import (
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.progress import Progress
+from treadle.core.tasks import uninterrupted
 from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
@@ -30,18 +32,18 @@ from treadle.runtime.children import end_children
 from treadle.runtime.compensation import compensate, to_undo
 from treadle.runtime.conductor import conductor_among
 from treadle.runtime.deployment import Deployment
+from treadle.runtime.endings import INTERRUPTED, REPLACED
 from treadle.runtime.loop import TurnLoop
+from treadle.runtime.replicas import Replicas
 from treadle.runtime.scenes import scene_after_turn
 from treadle.runtime.services import Services
-from treadle.runtime.session import Session, with_stub
+from treadle.runtime.session import Draft, Session, with_stub
 from treadle.runtime.steps import allowed, closing, loose_ends
 from treadle.runtime.tool_call import Workshop
 from treadle.runtime.turn import Turn, error_of
 from treadle.runtime.weighing import new_question_limit, stub_if_over, tokens_in_use
+from treadle.spec.limits import Limits
 
-CANCELLED = Ended("cancelled", Code.CANCELLED, "The turn was cancelled.")
-REPLACED = Ended("cancelled", Code.ABORTED, "A newer message interrupted the turn.")
-INTERRUPTED = Ended("interrupted", Code.UNAVAILABLE, "The server stopped during the turn.")
 _BUG = Ended("failed", Code.INTERNAL, "A bug in Treadle ended the turn. The server's log has more.")
 _TRIES = 3
 _SET_ASIDE = Ended(
@@ -55,6 +57,13 @@ _ALONE_SECONDS = 5
 _REWRITE_SECONDS = 0.5
 
 
+OnBusy = Literal["queue", "reject", "interrupt"]
+
+
+class _Overtaken(Exception):
+    """Another replica has begun a turn in the session meanwhile."""
+
+
 @dataclass
 class Stage:
     """What the turns of one process share."""
@@ -62,6 +71,7 @@ class Stage:
     registry: Registry[Deployment]
     services: Services
     canaries: Canaries
+    replicas: Replicas
     last_try: asyncio.Lock  # so that a turn is not set aside for its neighbour's crash
     is_draining: bool = False
 
@@ -71,12 +81,15 @@ class Lifecycle:
     stage: Stage
     session: Session
     turn: Turn
+    on_busy: OnBusy = "queue"
     _built: Built[Deployment] | None = None  # held, so that its tools stay connected
     _began: float | None = None  # None for a turn that is resumed
 
     async def run(self) -> None:
         turn = self.turn
         ending = turn.stopped_by or await self._attempt(self._take_turn)
+        if turn.is_mirror:
+            return
         if ending and not turn.progress.ended:
             await self._end_early(ending)
         if turn.children and turn.progress.ended:  # such as of a call that a new rule refused
@@ -107,7 +120,7 @@ class Lifecycle:
         finally:
             turn.task = None
 
-    async def _take_turn(self, timers: ExitStack) -> Ended:
+    async def _take_turn(self, timers: ExitStack) -> Ended | None:
         session, turn = self.session, self.turn
         seconds = turn.question.timeout_seconds
         # A caller's limit is a deadline. A step's, like an agent's, leaves out waits for people.
@@ -118,22 +131,29 @@ class Lifecycle:
         if turn.question.run and turn.question.run.inline:
             await self.stage.registry.serve_inline()
         await session.load()
-        for earlier in [each for each in session.turns if each.stopped_by is REPLACED]:
+        for earlier in [each for each in session.turns if each.stopped_by == REPLACED]:
             await earlier.wait()  # or a crash could bring it back, in front of this one
-        if not turn.may_run.is_set():
-            if not turn.number:
-                agent_id, _ = await self._serving()
-                await session.append(turn, Queued(agent_id, turn.question))
-            await turn.may_run.wait()
-            await session.load()
-        await close_abandoned(session)
-        if started := turn.progress.started:
-            self._built = await self.stage.registry.built(started.agent_id, started.revision)
-            agent = turn.agent = await self._built.agent.for_turn(started.switches, turn.question)
-            if not await self._resume(timers):
-                return _SET_ASIDE
-        else:
-            agent = await self._start()
+        agent = None
+        while agent is None:
+            if not (turn.number or self._is_next()):
+                await self._queue()
+            if turn.is_mirror:
+                return None
+            if not turn.may_run.is_set():
+                await turn.may_run.wait()
+                await session.load()
+            if not session.is_busy_elsewhere:
+                await close_abandoned(session)
+            if started := turn.progress.started:
+                self._built = await self.stage.registry.built(started.agent_id, started.revision)
+                agent = turn.agent = await self._built.agent.for_turn(
+                    started.switches, turn.question
+                )
+                if not await self._resume(timers):
+                    return _SET_ASIDE
+            else:
+                with suppress(_Overtaken):
+                    agent = await self._start()
         limit = allowed(agent.spec.config, "timeout_seconds", seconds)
         if limit != deadline:
             whose = "the step's" if limit == seconds else "the agent's"
@@ -145,6 +165,28 @@ class Lifecycle:
             await session.append(turn, conclusion, ending)
             return ending
         return await TurnLoop(session, turn, agent, self.stage.services).run()
+
+    def _is_next(self) -> bool:
+        return self.turn.may_run.is_set() and not self.session.is_busy_elsewhere
+
+    async def _queue(self) -> None:
+        """Behind this process's turns, or as a guest behind another replica's."""
+        session, turn, limits = self.session, self.turn, self.stage.services.limits
+        agent_id, _ = await self._serving()
+        if session.is_busy_elsewhere and self.on_busy == "interrupt":
+            await self.stage.replicas.stop_all(session, REPLACED)
+
+        def queued() -> list[Queued]:
+            if is_guest := session.is_busy_elsewhere:
+                require_room(self.on_busy, len(session.conversation.open_turns), limits)
+            return [Queued(agent_id, turn.question, is_guest)]
+
+        async def store() -> None:
+            await session.append_these(turn, queued)
+            if turn.progress.is_guest:
+                self.stage.replicas.mirror(session, turn)
+
+        await uninterrupted(store())
 
     async def _serving(self) -> tuple[str, Built[Deployment]]:
         """A step's error reaches callers who may not know of other agents."""
@@ -170,10 +212,15 @@ class Lifecycle:
         text = whole_text(Entry(0, 0, 0, started))
         limit = await new_question_limit(session, agent, resets=question.reset)
         stub = await stub_if_over(text, limit, None, agent.budget.result)
+
+        def opening() -> list[Draft]:
+            if not (turn.number or self._is_next()):
+                turn.agent = None
+                raise _Overtaken
+            return [*([Reset()] if question.reset else []), with_stub(started, stub)]
+
         async with session.viewing:
-            await session.append(
-                turn, *([Reset()] if question.reset else []), with_stub(started, stub)
-            )
+            await session.append_these(turn, opening)
         return agent
 
     async def _resume(self, timers: ExitStack) -> bool:
@@ -198,7 +245,7 @@ class Lifecycle:
         """If the store fails, callers are told at once, and the end is written when it can be."""
         turn, record = self.turn, self.session.record
         turn.stopped_by = turn.stopped_by or ending  # no approval counts from here on
-        while turn.number and record:
+        while turn.number and record and not turn.is_lost:
             try:
                 await self._catch_up(record.number)
                 await self._write_end(ending)
@@ -209,7 +256,7 @@ class Lifecycle:
                     return
             turn.finish()
             await asyncio.sleep(_REWRITE_SECONDS)
-        turn.failure = error_of(ending)
+        turn.failure = turn.failure or error_of(ending)
 
     async def _catch_up(self, number: int) -> None:
         """A commit that failed may still have reached the disk."""
@@ -220,12 +267,12 @@ class Lifecycle:
         async for entry in self.stage.services.store.entries(
             session.record, self.turn.last_seq + 1
         ):
-            if entry.turn == self.turn.number:
+            if entry.turn == self.turn.number and entry.seq > self.turn.last_seq:
                 self.turn.record(entry)
 
     async def _write_end(self, ending: Ended) -> None:
         session, turn, progress = self.session, self.turn, self.turn.progress
-        if progress.ended:
+        if progress.ended or turn.is_lost:
             return
         if not (ending is INTERRUPTED and progress.outlives_process):
             await end_children(session, turn)
@@ -267,11 +314,23 @@ class Lifecycle:
 
 
 async def close_abandoned(session: Session) -> None:
-    """Turns that are open in the journal, and that nobody runs."""
+    """Turns that are open in the journal, and that nobody runs. No other replica may hold it."""
     alive = {turn.number for turn in session.turns}
     for progress in list(session.conversation.open_turns.values()):
         if progress.turn not in alive:
             await session.append_these(progress.turn, partial(closing, progress, INTERRUPTED))
+
+
+def require_room(on_busy: OnBusy, ahead: int, limits: Limits) -> None:
+    if ahead and on_busy == "reject":
+        raise TreadleError(Code.ABORTED, "The session is busy with another turn.", "busy")
+    if on_busy != "interrupt" and ahead > limits.waiting_turns:
+        raise overloaded("The session queues", limits.waiting_turns, "waiting_turns")
+
+
+def overloaded(subject: str, limit: int, key: str) -> TreadleError:
+    message = f"{subject} {limit} turns already (limits.{key}). Try again later."
+    return TreadleError(Code.RESOURCE_EXHAUSTED, message)
 
 
 def _was_idle(progress: Progress) -> bool:

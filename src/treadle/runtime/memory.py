@@ -15,7 +15,8 @@ from treadle.core.tasks import cancel_and_wait
 from treadle.runtime.agent import Agent
 from treadle.runtime.model_calls import ModelCalls
 from treadle.runtime.payer import Payer, in_session
-from treadle.runtime.session import NO_TURN, Draft, Session, SessionCache
+from treadle.runtime.session import NO_TURN, Draft, Session
+from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.summaries import summarise
 from treadle.runtime.turn import Turn
 from treadle.runtime.weighing import estimate, is_over
@@ -152,7 +153,8 @@ class Memory:
             if plan:
                 await self._apply(session, agent, plan, base)
         except TreadleError as error:
-            log.error("cannot relieve a session", agent=agent.spec.name, why=error.loggable)
+            if error.cause != "busy":  # at another replica, which will see to it
+                log.error("cannot relieve a session", agent=agent.spec.name, why=error.loggable)
             return error
         except Exception as error:
             log_bug("cannot relieve a session", error)

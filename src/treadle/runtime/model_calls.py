@@ -21,7 +21,7 @@ from treadle.providers.pacing import QueueFull
 from treadle.runtime.breakers import Breakers
 from treadle.runtime.budgets import UNKNOWN_PRICE, Budgets
 from treadle.runtime.payer import Payer
-from treadle.store.agents import SqliteAgentStore
+from treadle.store.agents import SqlAgentStore
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -61,7 +61,7 @@ class _Try:
 
 
 class ModelCalls:
-    def __init__(self, store: SqliteAgentStore, budgets: Budgets) -> None:
+    def __init__(self, store: SqlAgentStore, budgets: Budgets) -> None:
         self._store, self._budgets = store, budgets
         self._stored: WeakSet[Frame] = WeakSet()
         self._breakers = Breakers()

@@ -18,7 +18,7 @@ from treadle.runtime.deployment import Deployment
 from treadle.runtime.gatekeeper import Gatekeeper
 from treadle.runtime.widening import widenings
 from treadle.spec.limits import Limits
-from treadle.store.agents import SqliteAgentStore
+from treadle.store.agents import SqlAgentStore
 
 
 class Diff(NamedTuple):
@@ -31,7 +31,7 @@ class Diff(NamedTuple):
 @dataclass(frozen=True)
 class Releases:
     registry: Registry[Deployment]
-    store: SqliteAgentStore
+    store: SqlAgentStore
     gatekeeper: Gatekeeper
     canaries: Canaries
     limits: Limits
@@ -120,6 +120,7 @@ class Releases:
         return await self.registry.change(record.name, ended)
 
     async def _history(self, reference: str) -> tuple[AgentRecord, list[RevisionEvent]]:
+        await self.registry.catch_up_with_replicas()
         record = self.registry.deployed(reference).record
         assert record is not None
         return record, await self.store.events(record.id)

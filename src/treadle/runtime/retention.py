@@ -47,7 +47,8 @@ class Retention:
         while True:
             self._removal.is_behind.clear()
             try:
-                await self._apply()
+                async with self._sessions.store.fleet.holding("retention"):
+                    await self._apply()
             except TreadleError as error:
                 log.error("cannot apply retention; will try again", why=error.loggable)
             except Exception as error:
@@ -85,6 +86,7 @@ class Retention:
         if spec.idle_days:
             choice = Choice(idle_since=now - spec.idle_days * DAY)
             idle = await self._mark(choice, purge=False, dry_run=False)
+        await self._removal.recover_copies()
         left_behind = Choice(TRIAL_USER, idle_since=now - _TRIAL_SECONDS)
         await self._mark(left_behind, purge=True, dry_run=False)
         choice = Choice(deleted_before=now - spec.keep_deleted_days * DAY)

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from treadle.core.entries import Ended, Parent, Question, Queued, Started
+from treadle.core.entries import Ended, Entry, Parent, Question, Queued, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
@@ -17,14 +18,24 @@ from treadle.registry.registry import Registry
 from treadle.runtime.canary import Canaries
 from treadle.runtime.children import UNWANTED
 from treadle.runtime.deployment import Deployment
-from treadle.runtime.lifecycle import INTERRUPTED, REPLACED, Lifecycle, Stage, close_abandoned
+from treadle.runtime.endings import INTERRUPTED, REPLACED
+from treadle.runtime.lifecycle import (
+    Lifecycle,
+    OnBusy,
+    Stage,
+    overloaded,
+    require_room,
+)
+from treadle.runtime.replicas import Replicas
 from treadle.runtime.services import Services
-from treadle.runtime.session import Session, SessionCache
+from treadle.runtime.session import Session
+from treadle.runtime.session_cache import SessionCache
+from treadle.runtime.steps import closing
 from treadle.runtime.trial import Trial
 from treadle.runtime.turn import Turn
 from treadle.runtime.turn_log import logging_turn
+from treadle.store.scope import acting_user, is_patient
 
-OnBusy = Literal["queue", "reject", "interrupt"]
 _Locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]  # by owner and name
 _DRAIN_LOOK_SECONDS = 0.02
 _AFTERWORK_SECONDS = 1
@@ -37,9 +48,11 @@ class Runtime:
         sessions: SessionCache,
         services: Services,
         canaries: Canaries,
+        replicas: Replicas,
     ) -> None:
         self._sessions, self._store, self._limits = sessions, services.store, services.limits
-        self._stage = Stage(registry, services, canaries, asyncio.Lock())
+        self._stage = Stage(registry, services, canaries, replicas, asyncio.Lock())
+        sessions.hooks.on_queued = self._take_guest
         self._tasks: dict[Turn, asyncio.Task[None]] = {}
         self._is_interrupted = False
         self.recovered = asyncio.Event()
@@ -47,15 +60,26 @@ class Runtime:
         self._key_locks: _Locks = WeakValueDictionary()
         self._arrival_locks: _Locks = WeakValueDictionary()
 
+    @property
+    def takes_turns(self) -> bool:
+        return self.recovered.is_set() and not self._stage.is_draining
+
     async def recover(self) -> None:
         """Of the turns that the last process left open, resume the server's and close the rest."""
-        for key in await self._store.with_open_turns():
-            with self._sessions.holding(key) as session:
-                try:
-                    await self._recover(session)
-                except TreadleError as error:  # the session's next turn closes what is left
-                    log.error("cannot recover a session", why=error.loggable)
-        self.recovered.set()
+        leases = self._store.leases
+        await self.take_up(await (leases.adopt(()) if leases else self._store.with_open_turns()))
+
+    async def take_up(self, sessions: Sequence[SessionKey]) -> None:
+        self.recovered.clear()
+        try:
+            for key in sessions:
+                with self._sessions.holding(key) as session:
+                    try:
+                        await self._recover(session)
+                    except TreadleError as error:  # it is tried again, or the next turn closes it
+                        log.error("cannot recover a session", why=error.loggable)
+        finally:
+            self.recovered.set()
 
     async def submit(
         self,
@@ -89,7 +113,10 @@ class Runtime:
                 turn.trial = turn.trial or trial
                 if is_first and turn.home:
                     turn.home.take_as_empty()
-                return turn
+        if question.key and self._store.fleet.is_shared:
+            await turn.wait_until_stored()
+            if turn.failure and turn.failure.cause == "key_taken":
+                turn = await self.with_key(owner, question.key) or turn
         if turn.question.request != question.request:
             message = "This idempotency key was used for another request. Give each its own key."
             raise TreadleError(Code.ALREADY_EXISTS, message, "key_conflict")
@@ -106,21 +133,34 @@ class Runtime:
         if not which.number:
             return None
         with self._sessions.holding(which.session) as session:
-            for turn in session.turns:
-                if turn.number == which.number:
-                    return turn
+            if turn := _running(session, which.number):
+                return turn
         record = await self._store.get(which.session)
         if record is None or (read := await self._read(record, which.number)) is None:
             return None
         if not read.progress.ended:
             with self._sessions.holding(which.session) as session:  # it may just have been stored
-                if began := [turn for turn in session.turns if turn.number == which.number]:
-                    return began[0]
+                if began := _running(session, which.number):
+                    return began
+                if session.is_shared:
+                    return await self._mirror(session, which.number)
             read.failure = TreadleError(Code.UNAVAILABLE, INTERRUPTED.error, "suspended")
-        if reply := read.progress.last_reply:
-            read.tokens_in_use = reply.usage.input + reply.usage.output
         read.finish()
         return read
+
+    async def _mirror(self, session: Session, number: int) -> Turn | None:
+        await session.load()
+        async with session.writing:
+            known = [each for each in session.mirrors if each.number == number]
+            if turn := _running(session, number) or next(iter(known), None):
+                return turn
+            if turn := await self._read(session.record, number) if session.record else None:
+                if turn.progress.ended:
+                    turn.finish()
+                else:
+                    turn.stopped_by = None  # `_read` took a request to stop for its own
+                    self._stage.replicas.mirror(session, turn)
+            return turn
 
     async def trace_id(self, turn: Turn) -> str:
         """Of a turn that is stored. Empty if its session was deleted meanwhile."""
@@ -132,8 +172,16 @@ class Runtime:
     def open_turns(self) -> int:
         return len(self._tasks)
 
-    def turns_of(self, agent_id: str) -> list[Turn]:
-        return [turn for turn in self._tasks if turn.agent_id == agent_id]
+    async def turns_of(self, agent_id: str, owner: str | None = None) -> list[Turn]:
+        """Those that have not ended, on any replica."""
+        if self._store.fleet.is_shared:
+            found = [
+                await self.find(each) for each in await self._store.turns.open_of(agent_id, owner)
+            ]
+            return list(filter(None, found))
+        return [
+            t for t in self._tasks if t.agent_id == agent_id and owner in (None, t.session.owner)
+        ]
 
     async def drain(self, seconds: float) -> None:
         """It does not wait for people: a turn with a key goes on waiting after the restart."""
@@ -160,77 +208,108 @@ class Runtime:
         if self._is_interrupted or (self._stage.is_draining and not is_awaited):
             raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.", "suspended")
         if len(self._tasks) >= self._limits.running_turns:
-            raise _overloaded("The server runs", self._limits.running_turns, "running_turns")
+            raise overloaded("The server runs", self._limits.running_turns, "running_turns")
         with self._sessions.holding(turn.session) as session:
             if session.is_closed:
                 raise TreadleError(Code.ABORTED, "The session is being deleted or copied into.")
             ahead = list(filter(_is_under_way, session.turns))
-            if ahead and on_busy == "reject":
-                raise TreadleError(Code.ABORTED, "The session is busy with another turn.", "busy")
+            require_room(
+                on_busy, len(ahead if on_busy == "reject" else session.turns), self._limits
+            )
             if on_busy == "interrupt":
                 agent, registry = session.agent_for(turn), self._stage.registry
                 if agent and not registry.awaits_checks(agent):
                     registry.serving(agent)  # what will be refused interrupts nothing
                 for earlier in ahead:
                     earlier.stop(REPLACED)
-            elif len(session.turns) > self._limits.waiting_turns:
-                raise _overloaded("The session queues", self._limits.waiting_turns, "waiting_turns")
-            self._begin(session, turn)
+            self._begin(session, turn, on_busy)
             return turn
 
-    def _begin(self, session: Session, turn: Turn) -> None:
-        turn.home = session
+    def _begin(self, session: Session, turn: Turn, on_busy: OnBusy = "queue") -> None:
+        turn.home, queue = session, session.turns
         if (parent := turn.question.parent) and parent.turn:
             self._attach(turn, parent)
-        session.turns.append(turn)
-        session.turns[0].may_run.set()
+        # One that is stored already has come before all that are not.
+        stored = [at for at, each in enumerate(queue, 1) if each.number]
+        queue.insert(max(stored, default=0) if turn.number else len(queue), turn)
+        for each in queue[1:2]:
+            each.may_run.clear()
+        queue[0].may_run.set()
         if turn.question.key:
             self._keyed[turn.session.owner, turn.question.key] = turn
-        self._tasks[turn] = asyncio.create_task(
-            self._own(self._sessions.acquire(session.key), turn)
-        )
+        work = Lifecycle(self._stage, self._sessions.acquire(session.key), turn, on_busy)
+        self._tasks[turn] = asyncio.create_task(self._own(work))
+
+    def _take_guest(self, session: Session, queued: Queued, entry: Entry) -> None:
+        turn = Turn(session.key, queued.agent_id, queued.question, watched=False)
+        turn.record(entry)
+        self._begin(session, turn)
+        if self._is_interrupted:
+            turn.stop(INTERRUPTED)
 
     def _attach(self, turn: Turn, parent: Parent) -> None:
         with self._sessions.holding(SessionKey(turn.session.owner, parent.session)) as above:
-            waiting = next((each for each in above.turns if each.number == parent.turn), None)
+            waiting = _running(above, parent.turn)
         if waiting and not waiting.progress.ended:
             waiting.adopt(parent.step, turn)
-        else:
+        elif waiting or not (above.is_shared and turn.number):  # else another replica may wait
             turn.stop(UNWANTED)
 
-    async def _own(self, session: Session, turn: Turn) -> None:
+    async def _own(self, work: Lifecycle) -> None:
+        session, turn = work.session, work.turn
+        acting_user.set(turn.session.owner)
+        is_patient.set(turn.is_patient)
         try:
             with logging_turn(session, turn, self._stage.registry.name_of):
-                await self._run(session, turn)
-        finally:
-            session.turns.remove(turn)
-            if session.turns:
-                session.turns[0].may_run.set()
-            self._sessions.release(session)
-            self._keyed.pop((turn.session.owner, turn.question.key), None)
-            del self._tasks[turn]
-            turn.home = None
-            turn.finish()
-
-    async def _run(self, session: Session, turn: Turn) -> None:
-        try:
-            await Lifecycle(self._stage, session, turn).run()
+                await work.run()
         except Exception as error:
             log_bug("turn failed", error)
             if not turn.progress.ended:
                 turn.failure = TreadleError(
                     Code.INTERNAL, "A bug in Treadle. See the server's log."
                 )
+        finally:
+            session.turns.remove(turn)
+            if session.turns:
+                session.turns[0].may_run.set()
+            self._sessions.release(session)
+            if self._keyed.get(key := (turn.session.owner, turn.question.key)) is turn:
+                del self._keyed[key]
+            del self._tasks[turn]
+            if not turn.is_mirror:
+                turn.home = None
+                turn.finish()
 
     async def _recover(self, session: Session) -> None:
         await session.load()
-        assert session.record is not None
-        lasting = [p for p in session.conversation.open_turns.values() if p.outlives_process]
-        lasting.sort(key=lambda p: not p.started)  # one behind it may have been stored sooner
-        turns = [await self._read(session.record, progress.turn) for progress in lasting]
-        for turn in filter(None, turns):
-            self._begin(session, turn)
-        await close_abandoned(session)
+        async with session.writing:
+            record, is_in_use = (
+                session.record,
+                any(each.is_held_here or each.is_lost for each in session.turns),
+            )
+            if record is None or is_in_use or record.holder != self._store.fleet.number:
+                return
+            # One behind the turn that runs may have been stored sooner.
+            opened = sorted(session.conversation.open_turns.values(), key=lambda p: not p.started)
+            # A guest's caller still waits, at another replica.
+            lasting = [p for p in opened if p.outlives_process or (p.is_guest and not p.started)]
+            turns = list(filter(None, [await self._read(record, p.turn) for p in lasting]))
+            for turn in turns if session.is_shared else ():
+                if not await self._is_wanted(turn):
+                    turn.stop(UNWANTED)
+            for turn in turns:
+                self._begin(session, turn)
+        for progress in opened:
+            if progress.turn not in {turn.number for turn in turns}:
+                await session.append_these(progress.turn, partial(closing, progress, INTERRUPTED))
+
+    async def _is_wanted(self, turn: Turn) -> bool:
+        """Unless the turn that waited for it has ended."""
+        if not ((parent := turn.question.parent) and parent.turn):
+            return True
+        return await self._store.turns.is_open(
+            SessionKey(turn.session.owner, parent.session), parent.turn
+        )
 
     async def _read(self, record: SessionRecord, number: int) -> Turn | None:
         turn, before = None, []
@@ -277,6 +356,7 @@ def _is_at_work(turn: Turn) -> bool:
     return turn.may_run.is_set() and not turn.is_done and not turn.only_waits
 
 
-def _overloaded(subject: str, limit: int, key: str) -> TreadleError:
-    message = f"{subject} {limit} turns already (limits.{key}). Try again later."
-    return TreadleError(Code.RESOURCE_EXHAUSTED, message)
+def _running(session: Session, number: int) -> Turn | None:
+    return next(
+        (turn for turn in session.turns if turn.number == number and not turn.is_lost), None
+    )

@@ -3,22 +3,25 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 from treadle.context.meter import Meter
-from treadle.core.entries import Ended, Entry
+from treadle.core.entries import Entry
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.afterwork import Afterwork
+from treadle.runtime.endings import DELETED
 from treadle.runtime.memory import Memory
+from treadle.runtime.replicas import Replicas
 from treadle.runtime.runtime import end_turns
-from treadle.runtime.session import Session, SessionCache
+from treadle.runtime.session import Session
+from treadle.runtime.session_cache import SessionCache
 from treadle.store.removal import Choice, Found
 from treadle.store.sessions import SessionStore
 
-_DELETED = Ended("cancelled", Code.ABORTED, "The session was deleted during the turn.")
+_STOP_SECONDS = 3
 
 
 class Sessions:
@@ -28,12 +31,13 @@ class Sessions:
         cache: SessionCache,
         memory: Memory,
         afterwork: Afterwork,
+        replicas: Replicas,
         keep_deleted_days: float,
     ) -> None:
         self.store, self._cache, self._memory = store, cache, memory
         self._afterwork, self.keep_deleted_days = afterwork, keep_deleted_days
         self._closers: WeakValueDictionary[SessionKey, asyncio.Lock] = WeakValueDictionary()
-        self._is_closed = False
+        self._replicas, self._is_closed = replicas, False
 
     @asynccontextmanager
     async def using(self, key: SessionKey) -> AsyncIterator[tuple[Session, SessionRecord]]:
@@ -85,8 +89,10 @@ class Sessions:
         mark = removal.hide if self._keeps(purge) else removal.doom
 
         async def take(session: Session) -> bool:
+            if session.is_shared and choice.takes_busy_sessions:
+                await self._end_elsewhere(session)
             for each in (session, *self._cache.under(found.number)):
-                await end_turns(list(each.turns), _DELETED)
+                await end_turns(list(each.turns), DELETED)
                 await self._memory.cancel([each])
                 await self._afterwork.cancel(each)
             if is_taken := await mark(found.number, choice):
@@ -123,14 +129,15 @@ class Sessions:
         """Its messages, old and new. Ends when the session is deleted."""
         async with self.using(key) as (session, first):
             number, cursor = first.number, 0
-            while (record := session.record) and record.number == number:
-                changed = session.changed.next()
-                async for entry in self.store.entries(record, cursor + 1, messages=True):
-                    yield entry
-                cursor = record.last_seq
-                if not changed.is_set():
-                    self.refuse_if_closed()
-                await changed.wait()
+            with self._replicas.following(session):
+                while (record := session.record) and record.number == number:
+                    changed = session.changed.next()
+                    async for entry in self.store.entries(record, cursor + 1, messages=True):
+                        yield entry
+                    cursor = record.last_seq
+                    if not changed.is_set():
+                        self.refuse_if_closed()
+                    await changed.wait()
 
     def refuse_if_closed(self) -> None:
         if self._is_closed:
@@ -140,6 +147,16 @@ class Sessions:
         self._is_closed = True
         for session in self._cache.held():
             session.changed.fire()
+
+    async def _end_elsewhere(self, session: Session) -> None:
+        """If that replica does not answer, the new epoch stops it."""
+        with suppress(TimeoutError, TreadleError), self._replicas.following(session):
+            await session.load()
+            if session.is_busy_elsewhere:
+                await self._replicas.stop_all(session, DELETED)
+            async with asyncio.timeout(_STOP_SECONDS):
+                while session.is_busy_elsewhere:
+                    await session.changed.next().wait()
 
     def _keeps(self, purge: bool) -> bool:
         return bool(self.keep_deleted_days) and not purge

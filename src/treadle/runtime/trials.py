@@ -12,7 +12,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.identity import TRIAL_USER
 from treadle.core.records import SessionKey, SessionRecord, agent_id
 from treadle.core.tasks import uninterrupted
-from treadle.runtime.lifecycle import CANCELLED
+from treadle.runtime.endings import CANCELLED
 from treadle.runtime.runtime import Runtime, end_turns
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.trial import Trial

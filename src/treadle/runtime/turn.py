@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from treadle.core.entries import (
     Question,
     Reply,
     Stepped,
+    Stopping,
     ToolResult,
 )
 from treadle.core.errors import Code, TreadleError
@@ -28,6 +29,7 @@ from treadle.core.records import SessionKey
 from treadle.core.signal import Signal
 from treadle.runtime.agent import Agent
 from treadle.runtime.clock import Clock
+from treadle.runtime.endings import INTERRUPTED
 
 if TYPE_CHECKING:
     from treadle.runtime.session import Session
@@ -92,6 +94,9 @@ class Turn:
         self.children: dict[str, Turn] = {}  # by step, until their ends are in this one's journal
         self.unwritten: list[Body] = []
         self.home: Session | None = None  # while it runs
+        self.is_lost = False  # to another replica, so it writes no more
+        # Set if another replica runs it. This is then a mirror, which the journal keeps current.
+        self.ask_to_stop: Callable[[Turn, Ended], None] | None = None
         self.trial: Trial | None = None
         self.has_fallen_back = False  # to another model
         self._done = asyncio.Event()
@@ -103,6 +108,15 @@ class Turn:
     @property
     def is_done(self) -> bool:
         return self._done.is_set()
+
+    @property
+    def is_mirror(self) -> bool:
+        return self.ask_to_stop is not None
+
+    @property
+    def is_held_here(self) -> bool:
+        """It is open in the journal, and it is this process that writes it."""
+        return bool(self.number) and not (self.is_mirror or self.is_lost or self.progress.ended)
 
     @property
     def is_trial(self) -> bool:
@@ -123,6 +137,11 @@ class Turn:
         """The tokens and dollars of the turns under it, which are not in its progress yet."""
         below = [each.progress for each in self.descendants()]
         return sum(each.usage.total for each in below), sum(each.cost for each in below)
+
+    def is_patient(self) -> bool:
+        """The server's own turns wait for a database that is away. Any other fails at once."""
+        is_wanted = not (self.stopped_by or self.is_done)
+        return is_wanted and bool(self.question.key and (self.number or self.question.parent))
 
     def ancestors(self) -> Iterator["Turn"]:
         turn = self
@@ -154,6 +173,12 @@ class Turn:
             self.stopped_by, task, self.task = ending, self.task, None
             if task:
                 task.cancel()
+            if self.ask_to_stop and ending is not INTERRUPTED:
+                self.ask_to_stop(self, ending)
+
+    def lose(self, why: TreadleError) -> None:
+        self.is_lost, self.failure = True, why
+        self.stop(INTERRUPTED)
 
     async def wait(self) -> None:
         await self._done.wait()
@@ -219,6 +244,8 @@ class Turn:
                 entry = replace(entry, body=replace(result, text=text[:_WATCHED_CHARACTERS]))
             case Stepped(step):
                 self.children.pop(step, None)
+            case Stopping(ending) if not self.is_mirror:
+                self.stop(ending)
             case Asked() as asked:
                 self._relay(Relayed(self, asked))
         self.announce(entry)
@@ -238,6 +265,8 @@ class Turn:
         self._changed.fire()
 
     def finish(self) -> None:
+        if (reply := self.progress.last_reply) and not self.tokens_in_use:
+            self.tokens_in_use = reply.usage.input + reply.usage.output
         self._done.set()
         self._changed.fire()
         self._announced.fire()

@@ -50,7 +50,9 @@ def keys_of(model: type[Spec]) -> Mapping[str, Key]:
     for name, info in model.model_fields.items():
         wanted, markers = _unwrap(info.annotation, list(info.metadata))
         no_effect = next((marker for marker in markers if isinstance(marker, NoEffect)), None)
-        keys[name] = Key(wanted, Prose() in markers, ZeroIsUnset() in markers, no_effect)
+        keys[info.alias or name] = Key(
+            wanted, Prose() in markers, ZeroIsUnset() in markers, no_effect
+        )
     return keys
 
 

@@ -28,6 +28,7 @@ from treadle.spec.workspace import ArtifactsSpec
 from treadle.spec.yaml_file import parse_yaml
 
 FILE_NAMES = ("treadle.yaml", "treadle.yml", "looms.yaml")
+DATABASE = "storage.postgres.dsn"  # which --database sets
 _UNUSED = NoEffect("Treadle has no such feature")
 
 
@@ -83,12 +84,11 @@ def load_server_spec(
     """`flags` maps a key's path, such as server.port, to its value. Raises SpecError."""
     tree = _read(file, report) if file else Map(Place("settings", 0))
     _apply_variables(tree, environ, report)
+    if url := flags.get(DATABASE) or environ.get("TREADLE_DATABASE"):
+        flags = {**flags, DATABASE: url, "storage.backend": "postgres"}
     for dotted, value in flags.items():
         _override(tree, tuple(dotted.split(".")), value, Place(dotted, 0))
     spec = conform(tree, ServerSpec, Variables(environ), report)
-    if spec.storage.backend != "sqlite":
-        place = locate(tree, ("storage", "backend"))[1]
-        report.error(place, "this version has no PostgreSQL store. Use the default, SQLite.")
     for key in ("base_url", "api_key", "headers", "api"):
         if getattr(spec.llm, key) and not spec.llm.provider:
             message = f'"llm.{key}" needs "llm.provider", to say whose it is.'

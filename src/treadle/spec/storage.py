@@ -1,12 +1,13 @@
 """The server's keys for its store."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from treadle.spec.fields import ANY_CASE, FreeForm, NoEffect, Spec, not_yet
+from treadle.spec.fields import ANY_CASE, Count, FreeForm, NoEffect, Spec
 
 MAX_DAYS = 36_500
+_ON_DEMAND = NoEffect("connections are opened when they are needed, and kept")
 
 
 class SqliteSpec(Spec):
@@ -30,11 +31,62 @@ class RetentionSpec(Spec):
     check_seconds: float = Field(300, ge=0.05, le=86400, description="How often these are applied.")
 
 
+class PoolSpec(Spec):
+    max_connections: Count = Field(8, description="For each replica, which has two more.")
+    min_connections: Annotated[int, _ON_DEMAND] = 0
+    max_idle_time_seconds: Annotated[int, _ON_DEMAND] = 0
+    max_lifetime_seconds: Annotated[int, _ON_DEMAND] = 0
+    health_check_interval_seconds: Annotated[int, _ON_DEMAND] = 0
+
+
+class PostgresSpec(Spec):
+    dsn: str = Field("", repr=False, description="A `postgresql://` URL. `--database` sets it.")
+    host: str = Field("", description="With the next five, in place of `dsn`.")
+    port: int | None = Field(None, ge=1, le=65535, description="Default: 5432.")
+    database: str = Field("", description="Its name.")
+    user: str = Field("", description="No superuser, whom row-level security would not bind.")
+    password: str = Field("", repr=False, description="`PGPASSWORD` and `~/.pgpass` serve too.")
+    ssl_mode: str = Field(
+        "", description="libpq's `sslmode`. With `host`, the default is `require`."
+    )
+    schema_: str = Field(
+        "public", alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,49}$", description="Made if missing."
+    )
+    search_indexes: bool = Field(
+        False, description="Keep indexes of words and vectors, which the database can read."
+    )
+    lease_seconds: float = Field(
+        5, ge=2, le=600, description="A replica that is silent for so long loses its turns."
+    )
+    pool: PoolSpec = PoolSpec()
+    require_user_id: Annotated[bool, NoEffect("server.auth says who may call")] = False
+    default_user_id: Annotated[str, NoEffect("a call with no user is default-user's")] = ""
+    soft_delete: Annotated[FreeForm | None, NoEffect("use storage.retention")] = None
+    supabase: Annotated[FreeForm | None, NoEffect("give its connection string as dsn")] = Field(
+        None, repr=False
+    )
+
+
 class StorageSpec(Spec):
-    backend: Annotated[Literal["sqlite", "postgres"], ANY_CASE] = Field(
-        "sqlite", description="Only `sqlite` in this version."
+    backend: Annotated[Literal["sqlite", "postgres"] | None, ANY_CASE] = Field(
+        None, description="Default: `postgres` if that has a `dsn` or a `host`, else `sqlite`."
     )
     sqlite: SqliteSpec = SqliteSpec()
+    postgres: PostgresSpec = PostgresSpec()
     retention: RetentionSpec = RetentionSpec()
-    postgres: Annotated[FreeForm | None, not_yet("PostgreSQL store")] = Field(None, repr=False)
     migration: Annotated[FreeForm | None, NoEffect("migrations always run at start-up")] = None
+
+    @property
+    def is_postgres(self) -> bool:
+        is_named = bool(self.postgres.dsn or self.postgres.host)
+        return self.backend == "postgres" or (is_named and self.backend is None)
+
+    @model_validator(mode="after")
+    def _names_its_database(self) -> Self:
+        if self.is_postgres and not (self.postgres.dsn or self.postgres.host):
+            raise ValueError(
+                'has "backend: postgres", which needs "postgres.dsn" or "postgres.host"'
+            )
+        if self.is_postgres and not self.sqlite.encrypt:
+            raise ValueError('has "sqlite.encrypt: false", but PostgreSQL is always encrypted')
+        return self

@@ -1,14 +1,15 @@
 """Agents, what became of their revisions, and blobs by hash."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from treadle.core.agents import AgentRecord, CheckResult, RevisionEvent, TurnSample
+from treadle.core.agents import AgentRecord, AgentsChanged, CheckResult, RevisionEvent, TurnSample
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection, require_sound_reads
+from treadle.store.connection import require_sound_reads
 from treadle.store.database import Database
+from treadle.store.sql import Connection, Secret
 
 _FIELDS = AgentRecord.__struct_fields__
 _COLUMNS = ", ".join(_FIELDS)
@@ -16,13 +17,15 @@ _SAVE = (
     f"INSERT INTO agents ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))}) ON CONFLICT (id) "
     f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _FIELDS[3:])}"
 )
+_TOPIC = "agents"
 _EVENT = "agent_id, revision, kind, at, author, note"
 _SAMPLE = ", ".join(TurnSample._fields)
 
 
-class SqliteAgentStore:
+class SqlAgentStore:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self.fleet = database, database.fleet
+        self.is_shared = database.fleet.is_shared
 
     async def agents(self) -> list[AgentRecord]:
         query = f"SELECT {_COLUMNS} FROM agents"
@@ -35,15 +38,26 @@ class SqliteAgentStore:
         records: Sequence[AgentRecord],
         blobs: Mapping[str, bytes],
         events: Sequence[RevisionEvent] = (),
+        before: Mapping[str, float] | None = None,
     ) -> None:
         def save(db: Connection) -> None:
+            for agent_id, updated_at in (before or {}).items():
+                found = db.execute("SELECT updated_at FROM agents WHERE id = ?", (agent_id,))
+                if [at for (at,) in found] != [updated_at] * bool(updated_at):
+                    raise AgentsChanged
+            logged = [event._replace(note=Secret(event.note)) for event in events]
             _insert_blobs(db, blobs)
-            db.executemany(_SAVE, map(astuple, records))
-            db.executemany(f"INSERT INTO deployments ({_EVENT}) VALUES (?{', ?' * 5})", events)
+            db.executemany(_SAVE, (astuple(replace(r, note=Secret(r.note))) for r in records))
+            db.executemany(f"INSERT INTO deployments ({_EVENT}) VALUES (?{', ?' * 5})", logged)
             changed = {(event.agent_id,) for event in events}  # so any canary of theirs is over
             db.executemany("DELETE FROM turn_samples WHERE agent_id = ?", changed)
 
         await self._database.write(save)
+        if records:
+            self._database.fleet.tell(_TOPIC)
+
+    def on_change(self, hearer: Callable[[], None]) -> None:
+        self._database.fleet.hear(_TOPIC, lambda _: hearer())
 
     async def events(self, agent_id: str) -> list[RevisionEvent]:
         query = f"SELECT {_EVENT} FROM deployments WHERE agent_id = ? ORDER BY number"
@@ -96,7 +110,8 @@ class SqliteAgentStore:
 
     async def save_good_files(self, changed: Mapping[str, bytes], gone: Collection[str]) -> None:
         def save(db: Connection) -> None:
-            db.executemany("REPLACE INTO good_files VALUES (?, ?)", changed.items())
+            replacing = "ON CONFLICT (path) DO UPDATE SET content = excluded.content"
+            db.executemany(f"INSERT INTO good_files VALUES (?, ?) {replacing}", changed.items())
             db.executemany("DELETE FROM good_files WHERE path = ?", [(path,) for path in gone])
 
         await self._database.write(save)
@@ -113,4 +128,4 @@ class SqliteAgentStore:
 
 
 def _insert_blobs(db: Connection, blobs: Mapping[str, bytes]) -> None:
-    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+    db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs.items())

@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import asdict
 
 from treadle.core.identity import ApiKey
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.sql import Connection
 
 _FIELDS = ApiKey.__struct_fields__
 _SELECT = f"SELECT {', '.join(_FIELDS)}, change FROM api_keys"
@@ -34,7 +34,7 @@ class KeyStore:
 
     async def page(self, user: str, offset: int, limit: int) -> list[ApiKey]:
         """The newest first. With no user, everyone's."""
-        query = f"{_SELECT} WHERE ? IN ('', user) ORDER BY rowid DESC LIMIT ? OFFSET ?"
+        query = f"{_SELECT} WHERE ? IN ('', user) ORDER BY created_at DESC, id LIMIT ? OFFSET ?"
         return list(map(_key, await self._rows(query, user, limit, offset)))
 
     async def changed_since(self, change: int) -> tuple[list[ApiKey], int]:

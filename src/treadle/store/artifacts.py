@@ -18,10 +18,11 @@ from treadle.core.records import SessionKey
 from treadle.core.tasks import in_daemon_thread, uninterrupted
 from treadle.spec.server import ServerSpec
 from treadle.store.artifact_content import Derived, derive, indexed
-from treadle.store.connection import Connection, require_sound_reads
+from treadle.store.connection import require_sound_reads
 from treadle.store.database import Database
 from treadle.store.passages import match_terms
 from treadle.store.rows import DELETED, DOOMED, UNFINISHED
+from treadle.store.sql import Connection, Listed
 
 _CHUNK_BYTES = 1024 * 1024  # in one commit, which turns have to wait for
 _ABANDONED_SECONDS = 3600
@@ -30,13 +31,13 @@ _COLUMNS = ", ".join(
     "coalesce(s.id, '')" if field == "session_id" else f"a.{field}" for field in _FIELDS
 )
 # A fork gets its files before it comes into sight.
-_NOT_DELETED = f"coalesce(s.deleted_at = {UNFINISHED}, 1)"
+_NOT_DELETED = f"coalesce(s.deleted_at = {UNFINISHED}, TRUE)"
 _JOINED = (
     "artifacts a LEFT JOIN sessions s ON s.number = a.session "
     "WHERE a.owner = ? AND a.id IS NOT NULL"
 )
 _OWNED = f"{_JOINED} AND {_NOT_DELETED}"
-_EVERY = f"{_JOINED} AND coalesce(s.{DELETED}, 1)"
+_EVERY = f"{_JOINED} AND coalesce(s.{DELETED}, TRUE)"
 _LIVE = "a.deleted_at IS NULL"
 _IN_SIGHT = "(a.session IS NULL OR s.id = ?)"
 _OWN_FIRST = "ORDER BY a.session IS NULL, a.number DESC"
@@ -114,7 +115,7 @@ class ArtifactStore:
         exact = {"s.id": session_id, "a.source": wanted.source, "content_type": wanted.content_type}
         terms = [(f"{column} = ?", value) for column, value in exact.items() if value]
         terms += [("? IN (SELECT value FROM json_each(tags))", tag) for tag in wanted.tags]
-        where = " AND ".join(["1" if wanted.include_deleted else _LIVE, *(t for t, _ in terms)])
+        where = " AND ".join(["TRUE" if wanted.include_deleted else _LIVE, *(t for t, _ in terms)])
         values = [value for _, value in terms]
         order = "ORDER BY a.number DESC LIMIT ? OFFSET ?"
         found = await self._select(owner, f"{where} {order}", *values, limit, offset)
@@ -154,7 +155,7 @@ class ArtifactStore:
         rows = await self._rows(
             f"SELECT s.id, count(*) FROM {_OWNED} AND {_LIVE} "
             "AND s.id IN (SELECT value FROM json_each(?)) GROUP BY s.id",
-            *(owner, msgspec.json.encode(session_ids).decode()),
+            *(owner, Listed(session_ids)),
         )
         return dict(rows)
 
@@ -215,7 +216,7 @@ class ArtifactStore:
         inserted = db.execute(
             "INSERT INTO artifacts (owner, session, name, source, agent, purpose, content_type, "
             "is_text, size, checksum, tags, created_at, updated_at) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?12, ?12)",
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?12, ?12) RETURNING number",
             (
                 *(shelf.owner, session, draft.name, draft.source, draft.agent),
                 draft.purpose or (old.purpose if old else ""),
@@ -226,8 +227,7 @@ class ArtifactStore:
                 time.time(),
             ),
         )
-        assert inserted.lastrowid is not None
-        return int(inserted.lastrowid)
+        return int(inserted.fetchall()[0][0])
 
     def _check_room(
         self, db: Connection, owner: str, session: int | None, size: int, replaced: int

@@ -13,8 +13,11 @@ class AuditStore:
         self._database = database
 
     async def add(self, event: AuditEvent) -> int:
-        query, values = f"INSERT INTO audit VALUES (NULL{', ?' * 8})", astuple(event)[1:]
-        return await self._database.write(lambda db: db.execute(query, values).lastrowid or 0)
+        query = f"INSERT INTO audit VALUES (NULL{', ?' * 8}) RETURNING number"
+        values = astuple(event)[1:]
+        return await self._database.write(
+            lambda db: int(db.execute(query, values).fetchall()[0][0])
+        )
 
     async def settle(self, event: AuditEvent) -> None:
         query = "UPDATE audit SET outcome = ?, target = ? WHERE number = ?"
@@ -27,7 +30,7 @@ class AuditStore:
         """The newest first. With no user, everyone's."""
         query = (
             "SELECT * FROM audit WHERE number < ? AND ? IN ('', user) "
-            f"AND {_REFUSED if only_refused else 1} ORDER BY number DESC LIMIT ?"
+            f"AND {_REFUSED if only_refused else 'TRUE'} ORDER BY number DESC LIMIT ?"
         )
         values = before or 2**63 - 1, user, limit
         rows = await self._database.read(lambda db: db.execute(query, values).fetchall())
@@ -37,10 +40,10 @@ class AuditStore:
         """The events stay, under an alias."""
         query = """
             UPDATE audit SET
-                user = iif(user = ?1, ?2, user),
-                acting_as = iif(acting_as = ?1, ?2, acting_as),
+                user = CASE user WHEN ?1 THEN ?2 ELSE user END,
+                acting_as = CASE acting_as WHEN ?1 THEN ?2 ELSE acting_as END,
                 target = trim(replace(target || ' ', 'user=' || ?1 || ' ', 'user=' || ?2 || ' '))
-            WHERE ?1 IN (user, acting_as) OR instr(target || ' ', 'user=' || ?1 || ' ')
+            WHERE ?1 IN (user, acting_as) OR instr(target || ' ', 'user=' || ?1 || ' ') > 0
         """
         await self._database.write(lambda db: db.execute(query, (user, alias_of(user))).rowcount)
 

@@ -1,36 +1,35 @@
 """What an operator asks of the store: which turns need attention, and how much room is left."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.core.entries import Ended
 from treadle.core.records import SessionKey
-from treadle.store.connection import Connection, wal_of
-from treadle.store.rows import LAST_SEQ
+from treadle.store.connection import wal_of
+from treadle.store.rows import BODY, LAST_SEQ, OF_SESSION, row_id
+from treadle.store.sql import Connection
 
 _FULL_BYTES, _LOW_BYTES = 16 * 2**20, 512 * 2**20
-_OWN_ENTRIES = f"e.id BETWEEN t.id AND t.id | {LAST_SEQ} AND e.turn = t.id & {LAST_SEQ}"
 # CROSS JOIN fixes the order, so that neither query reads the turns that went well long ago.
-_OPEN = f"""
-    SELECT s.owner, s.id, t.id, t.agent_id,
-        (SELECT at FROM entries e WHERE {_OWN_ENTRIES} ORDER BY e.id DESC LIMIT 1),
-        (SELECT a.name FROM approvals a CROSS JOIN entries e USING (id)
-         WHERE a.id BETWEEN t.id AND t.id | {LAST_SEQ} AND a.decision IS NULL
-             AND e.turn = t.id & {LAST_SEQ})
+_OPEN = """
+    SELECT s.owner, s.id, t.id, t.agent_id
     FROM turns t INDEXED BY open_turns CROSS JOIN sessions s ON s.number = t.id >> 32
     WHERE t.outcome IS NULL AND s.deleted_at IS NULL ORDER BY t.id
 """
-_SET_ASIDE = f"""
-    SELECT s.owner, s.id, t.id, t.agent_id, ended.at, NULL
-    FROM sessions s
-    CROSS JOIN turns t ON t.id BETWEEN s.number << 32 AND (s.number << 32) | {LAST_SEQ}
-    CROSS JOIN entries ended ON ended.id = (
-        SELECT e.id FROM entries e WHERE {_OWN_ENTRIES} AND NOT e.is_message
-            AND CAST(e.body AS TEXT) ->> 'kind' = 'ended' ORDER BY e.id LIMIT 1)
-    WHERE s.updated_at >= ?1 AND s.deleted_at IS NULL AND t.outcome = 'failed'
-        AND ended.at >= ?1 AND CAST(ended.body AS TEXT) ->> 'cause' = 'crash_loop'
-    ORDER BY ended.at DESC
+_FAILED = f"""
+    SELECT s.owner, s.id, t.id, t.agent_id FROM sessions s CROSS JOIN turns t ON {OF_SESSION}
+    WHERE s.updated_at >= ? AND s.deleted_at IS NULL AND t.outcome = 'failed'
+    ORDER BY t.id DESC LIMIT 2000
+"""
+_OF_TURN = "e.id BETWEEN ? AND ? AND e.turn = ?"
+_LAST_AT = f"SELECT at FROM entries e WHERE {_OF_TURN} ORDER BY e.id DESC LIMIT 1"
+_LAST_BODY = f"SELECT at, body FROM entries e WHERE {_OF_TURN} ORDER BY e.id DESC LIMIT 1"
+_WAITING = """
+    SELECT a.id, e.turn, a.name FROM approvals a CROSS JOIN entries e USING (id)
+    WHERE a.decision IS NULL ORDER BY a.id DESC
 """
 
 
@@ -67,7 +66,7 @@ class Room(NamedTuple):
 def count_turns(db: Connection, *, stuck_before: float, set_aside_since: float) -> TurnCensus:
     """Of a session's open turns, the first runs and the others queue."""
     first: dict[SessionKey, TurnSighting] = {}
-    opened = _sightings(db, _OPEN)
+    opened = list(_open(db))
     for turn in opened:
         first.setdefault(turn.session, turn)
     oldest_first = sorted(first.values(), key=lambda turn: turn.last_entry_at)
@@ -78,7 +77,7 @@ def count_turns(db: Connection, *, stuck_before: float, set_aside_since: float) 
         queued=len(opened) - len(first),
         waiting=waiting,
         stuck=stuck,
-        set_aside=tuple(_sightings(db, _SET_ASIDE, set_aside_since)),
+        set_aside=tuple(sorted(_set_aside(db, set_aside_since), key=lambda t: -t.last_entry_at)),
     )
 
 
@@ -95,8 +94,25 @@ def room_for(database: Path) -> Room:
     return Room(size, free)
 
 
-def _sightings(db: Connection, query: str, *values: float) -> list[TurnSighting]:
-    return [
-        TurnSighting(SessionKey(owner, session_id), row & LAST_SEQ, agent_id, at, approval or "")
-        for owner, session_id, row, agent_id, at, approval in db.execute(query, values).fetchall()
-    ]
+def _open(db: Connection) -> Iterator[TurnSighting]:
+    asked = {row_id(row >> 32, turn): name for row, turn, name in db.execute(_WAITING).fetchall()}
+    for owner, name, row, agent_id in db.execute(_OPEN).fetchall():
+        for (at,) in db.execute(_LAST_AT, _span(row)).fetchall():
+            yield TurnSighting(
+                SessionKey(owner, name), row & LAST_SEQ, agent_id, at, asked.get(row, "")
+            )
+
+
+def _set_aside(db: Connection, since: float) -> Iterator[TurnSighting]:
+    for owner, name, row, agent_id in db.execute(_FAILED, (since,)).fetchall():
+        for at, body in db.execute(_LAST_BODY, _span(row)).fetchall():
+            if (
+                at >= since
+                and isinstance(end := BODY.decode(body), Ended)
+                and end.cause == "crash_loop"
+            ):
+                yield TurnSighting(SessionKey(owner, name), row & LAST_SEQ, agent_id, at, "")
+
+
+def _span(turn_row: int) -> tuple[int, int, int]:
+    return turn_row, turn_row | LAST_SEQ, turn_row & LAST_SEQ

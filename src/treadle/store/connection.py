@@ -4,20 +4,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.store.keys import DatabaseKey
+from treadle.store.sql import Connection, is_postgres
 
 if TYPE_CHECKING:  # sqlcipher3 has the standard module's interface, and no types
     import sqlite3 as sqlite
 else:
     import sqlcipher3 as sqlite
 
-Connection = sqlite.Connection
+SqliteConnection = sqlite.Connection
 SqliteError = sqlite.Error
 BUSY_SECONDS = 5
 WHEN_DAMAGED = "`treadle db verify` says more, and `treadle db restore` puts a backup in its place."
 _PLAIN_HEADER = b"SQLite format 3\0"
 
 
-def connect(path: Path, key: DatabaseKey | None, *, read_only: bool) -> Connection:
+def connect(path: Path, key: DatabaseKey | None, *, read_only: bool) -> SqliteConnection:
     """The one way to connect, so every connection has every setting. It creates no file."""
     connection = sqlite.connect(
         uri_of(path, read_only=read_only),
@@ -67,6 +68,8 @@ def schema_version(connection: Connection) -> int:
 def require_sound_reads(db: Connection, schema: str = "main") -> None:
     """SQLCipher hands out the damaged last page of a long value as zeros, and fails only the next
     read from disk. So this makes one."""
+    if is_postgres(db):
+        return
     db.execute("PRAGMA shrink_memory")
     db.execute(f"SELECT count(*) FROM {schema}.migrations").fetchall()
 

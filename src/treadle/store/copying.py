@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from treadle.store.connection import (
-    Connection,
+    SqliteConnection,
     SqliteError,
     connect,
     is_damage,
@@ -38,7 +38,7 @@ def copy_checked(
             raise Damaged(problems[0])
 
 
-def damage_in(db: Connection, path: Path) -> list[str]:
+def damage_in(db: SqliteConnection, path: Path) -> list[str]:
     """Of pages, tables and indexes, the full-text ones too. Leaves a read transaction open."""
     try:
         db.execute("BEGIN")
@@ -59,7 +59,7 @@ def damage_in(db: Connection, path: Path) -> list[str]:
     return [line for (text,) in found for line in text.splitlines() if not line.startswith("***")]
 
 
-def _export(db: Connection, source: Path, key: DatabaseKey | None) -> None:
+def _export(db: SqliteConnection, source: Path, key: DatabaseKey | None) -> None:
     """Row by row, unlike SQLite's backup: that drops free pages, and works between any keys."""
     for setting in ("journal_mode = OFF", "synchronous = OFF", "foreign_keys = OFF"):
         db.execute(f"PRAGMA {setting}")  # a draft is synced when it is published

@@ -15,9 +15,10 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from treadle.store.connection import Connection, SqliteError
+from treadle.store.connection import SqliteConnection, SqliteError
 from treadle.store.database import Database
 from treadle.store.passages import match_terms, unprepared
+from treadle.store.sql import Connection
 
 Vector = bytes  # little-endian 32-bit floats, of length 1, in a multiple of 8 dimensions
 Span = tuple[int, int]  # the first and the last rowid
@@ -185,11 +186,11 @@ class Selection:
 
 
 def as_json(values: object) -> str:
-    """For json_each, which takes a list of any length as one parameter."""
     return msgspec.json.encode(values).decode()
 
 
 def _load_extension(db: Connection) -> None:
+    assert isinstance(db, SqliteConnection)
     try:
         db.execute("SELECT vec_version()").fetchall()
     except SqliteError:

@@ -1,19 +1,18 @@
 """Listing the turns whose idempotency keys begin alike."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from treadle.core.records import SessionKey, TurnRecord
-from treadle.store.connection import Connection
 from treadle.store.database import Database
 from treadle.store.rows import LAST_SEQ
+from treadle.store.sql import Connection, Listed
 
 _FROM = """
     FROM turns t JOIN sessions s ON s.number = t.id >> 32 JOIN entries e ON e.id = t.id
     WHERE t.owner = ?1 AND t.idempotency_key >= ?2 AND t.idempotency_key < ?3
     AND s.deleted_at IS NULL AND ?4 IN ('', s.id)
-    AND (?5 = '[]' OR t.outcome IN (SELECT value FROM json_each(?5)))
+    AND (?5 OR t.outcome IN (SELECT value FROM json_each(?6)))
 """
 
 
@@ -29,10 +28,10 @@ async def keyed_turns(
 ) -> tuple[list[TurnRecord], int]:
     """The newest first, and how many match in all. With no `outcomes`, turns in any state."""
     beyond = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-    values = owner, prefix, beyond, session_id, json.dumps(outcomes)
+    values = owner, prefix, beyond, session_id, not outcomes, Listed(outcomes)
 
     def read(db: Connection) -> tuple[list[Any], int]:
-        page = f"SELECT s.id, t.id {_FROM} ORDER BY e.at DESC, t.id DESC LIMIT ?6 OFFSET ?7"
+        page = f"SELECT s.id, t.id {_FROM} ORDER BY e.at DESC, t.id DESC LIMIT ?7 OFFSET ?8"
         rows = db.execute(page, (*values, limit, offset)).fetchall()
         return rows, db.execute(f"SELECT count(*) {_FROM}", values).fetchall()[0][0]
 

@@ -12,7 +12,7 @@ from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.store.connection import (
     WHEN_DAMAGED,
-    Connection,
+    SqliteConnection,
     SqliteError,
     connect,
     diagnose,
@@ -88,7 +88,7 @@ def undo_cut_change(path: Path, key: DatabaseKey | None) -> None:
 
 
 @contextmanager
-def open_for_reading(path: Path, key: DatabaseKey | None) -> Iterator[Connection]:
+def open_for_reading(path: Path, key: DatabaseKey | None) -> Iterator[SqliteConnection]:
     """A store that exists, in a format that this version knows. Raises StartupError."""
     try:
         require_file(path)
@@ -99,7 +99,7 @@ def open_for_reading(path: Path, key: DatabaseKey | None) -> Iterator[Connection
         raise StartupError(f"{diagnose(path, key, error)} Nothing was changed.") from None
 
 
-def open_for_writing(path: Path, key: DatabaseKey | None) -> Connection:
+def open_for_writing(path: Path, key: DatabaseKey | None) -> SqliteConnection:
     """Creates the store, or brings it to the current format. Raises StartupError."""
     try:
         if is_unmade(path):
@@ -122,7 +122,7 @@ def open_for_writing(path: Path, key: DatabaseKey | None) -> Connection:
     return connection
 
 
-def open_as_guest(path: Path, key: DatabaseKey | None) -> Connection:
+def open_as_guest(path: Path, key: DatabaseKey | None) -> SqliteConnection:
     """For a small write while a server holds the folder's lock. Raises StartupError."""
     with open_for_reading(path, key) as probe:
         if schema_version(probe) != len(MIGRATIONS):
@@ -168,7 +168,7 @@ def _backed_up(path: Path, key: DatabaseKey | None, version: int) -> Iterator[No
     log.info("migrated the store", format=len(MIGRATIONS), backup=str(backup))
 
 
-def check_version(connection: Connection, path: Path) -> None:
+def check_version(connection: SqliteConnection, path: Path) -> None:
     version = schema_version(connection)
     if version > len(MIGRATIONS):
         raise StartupError(
@@ -180,7 +180,7 @@ def check_version(connection: Connection, path: Path) -> None:
         raise StartupError(f"{path} is not a Treadle database. Nothing was changed.")
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: SqliteConnection) -> None:
     """All steps or none. Takes the write lock even with nothing to do, to find out who holds it."""
     done = schema_version(connection)
     script = [

@@ -19,9 +19,10 @@ class PatternUses:
     async def add(self, agent_id: str, patterns: Sequence[str], is_success: bool) -> None:
         query = (
             "INSERT INTO pattern_uses VALUES (?1, ?2, 1, ?3) "
-            "ON CONFLICT DO UPDATE SET uses = uses + 1, successes = successes + ?3"
+            "ON CONFLICT DO UPDATE "
+            "SET uses = pattern_uses.uses + 1, successes = pattern_uses.successes + ?3"
         )
-        rows = [(agent_id, pattern, is_success) for pattern in patterns]
+        rows = [(agent_id, pattern, int(is_success)) for pattern in patterns]
         await self.database.write(lambda db: db.executemany(query, rows).rowcount)
 
     async def totals(self) -> dict[str, Uses]:

@@ -5,26 +5,31 @@ other sessions go on. Whatever a crash leaves marked is erased after the next st
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from treadle.core.errors import TreadleError
 from treadle.core.records import SessionKey
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.fleet import SESSIONS
 from treadle.store.rows import DELETED, DOOMED, LAST_SEQ, UNFINISHED, row_id
+from treadle.store.scope import as_server
 from treadle.store.separators import renew_separators
+from treadle.store.sql import Connection
 
 _COMMIT_SECONDS = 0.01  # of erasing in one commit, which turns have to wait for
 _CALLER_SECONDS = 5
+_COPY_SECONDS = 3_600  # for which another replica may still be at work on one
 _PAGE = 500
 _WAL_TRIES, _WAL_PAUSE_SECONDS = 5, 0.05
 # No caller has an empty name, so the id is free at once. A new epoch fails any late append.
 _DOOM = (
-    f"UPDATE sessions SET deleted_at = {DOOMED}, owner = '', id = number, name = '', "
+    f"UPDATE sessions SET deleted_at = {DOOMED}, owner = '', id = CAST(number AS TEXT), name = '', "
     "metadata = '{}', epoch = epoch + 1"
 )
 _HAS_OPEN_TURN = "number IN (SELECT id >> 32 FROM turns WHERE outcome IS NULL)"
@@ -41,15 +46,15 @@ def _artifact_steps(where: str) -> tuple[str, ...]:
     return _some("artifact_chunks", chunks, 1), _some("artifacts", where, 1)
 
 
-_SPAN = "rowid BETWEEN :first AND :last"
+_SPAN = "id BETWEEN :first AND :last"
 _DERIVED = "number IN (SELECT memory FROM memory_sources WHERE session = :number)"
 _SESSION_STEPS = (
     _some("unread_messages", _SPAN, 256),
     _some("memories", _DERIVED, 1),  # the schema erases what only they supported
     _some("approvals", _SPAN, 256),
     _some("turns", _SPAN, 256),
-    _some("entries", f"{_SPAN} ORDER BY rowid DESC", 16),  # so that a reader sees no gap
-    _some("passages", _SPAN, 1),  # the slow part: each word is cut out of the index
+    _some("entries", f"{_SPAN} ORDER BY id DESC", 16),  # so that a reader sees no gap
+    _some("passages", f"row{_SPAN}", 1),  # the slow part: each word is cut out of the index
     _some("passages_signs", _SPAN, 64),
     *_artifact_steps("session = :number"),
     "DELETE FROM participation WHERE session = :number",
@@ -85,7 +90,7 @@ class Choice:
             f"{DELETED} AND deleted_at < ?": self.deleted_before,
         }
         given = {term: value for term, value in terms.items() if value is not None}
-        return " AND ".join([f"deleted_at IS NOT {DOOMED}", *given]), list(given.values())
+        return " AND ".join([f"deleted_at IS DISTINCT FROM {DOOMED}", *given]), list(given.values())
 
 
 class Removal:
@@ -117,11 +122,16 @@ class Removal:
     async def doom(self, number: int, choice: Choice) -> bool:
         return await self._mark(_DOOM, [], number, choice)
 
-    async def recover(self) -> None:
-        """Dooms the forks that the last process was making, and clears the WAL that it left."""
+    async def recover_copies(self, older_than: float = _COPY_SECONDS) -> None:
+        """Dooms the forks that a process was making when it died."""
         if await self._numbers(UNFINISHED):
-            query = f"{_DOOM} WHERE deleted_at = {UNFINISHED}"
-            await self._database.write(lambda db: db.execute(query).rowcount)
+            query = f"{_DOOM} WHERE deleted_at = {UNFINISHED} AND created_at < ?"
+            before = time.time() - older_than
+            await self._database.write(lambda db: db.execute(query, (before,)).rowcount)
+
+    async def recover(self) -> None:
+        """At the start of a server that is alone: ends what the last process left undone."""
+        await self.recover_copies(-math.inf)
         with suppress(TreadleError):  # a full disk must not stop the start; a later call does it
             await self.clear_wal()
 
@@ -190,21 +200,24 @@ class Removal:
         while not is_done:
             async with self._erasing:
                 try:
-                    is_done = await self._database.write(lambda db: _erase_some(db, steps, values))
+                    with as_server():  # or another user's rows would outlive their session
+                        is_done = await self._database.write(partial(_erase_some, steps, values))
                 finally:
                     self._wal_has_remains = self._index_has_remains = True
 
     async def _mark(self, change: str, values: list[object], number: int, choice: Choice) -> bool:
         where, wanted = choice.condition()
         query, given = f"{change} WHERE number = ? AND {where}", [*values, number, *wanted]
-        under = f"{change} WHERE root > 0 AND root = ? AND deleted_at IS NOT {DOOMED}"
+        under = f"{change} WHERE root > 0 AND root = ? AND deleted_at IS DISTINCT FROM {DOOMED}"
 
         def mark(db: Connection) -> bool:
             if is_marked := db.execute(query, given).rowcount == 1:
                 db.execute(under, [*values, number])  # the sessions that it began share its fate
             return is_marked
 
-        return await self._database.write(mark)
+        is_marked = await self._database.write(mark)
+        self._database.fleet.tell(SESSIONS, str(number))
+        return is_marked
 
     async def _page(self, choice: Choice, below: int) -> list[Found]:
         where, values = choice.condition()
@@ -221,7 +234,7 @@ class Removal:
         return [number for (number,) in rows]
 
 
-def _erase_some(db: Connection, steps: Sequence[str], values: dict[str, int]) -> bool:
+def _erase_some(steps: Sequence[str], values: dict[str, int], db: Connection) -> bool:
     """True if nothing is left."""
     deadline = time.monotonic() + _COMMIT_SECONDS
     for step in steps:

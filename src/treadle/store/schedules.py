@@ -1,6 +1,7 @@
 """Schedules and their histories. Each change reads and writes in one transaction."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.schedules import Firing, Schedule
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.scope import as_server
+from treadle.store.sql import Connection
 
 # Given a schedule and how many of its runs are under way: what it becomes, and its new entries.
 Decision = Callable[[Schedule, int], tuple[Schedule, Sequence[Firing]]]
@@ -34,13 +36,14 @@ class ScheduleStore:
         after: str = "",
     ) -> AsyncIterator[Schedule]:
         """By id. One owner's, or with None everyone's; and if asked, also those of all files."""
-        whose = "?1 IS NULL" if owner is None else "owner = ?1"
+        whose = "CAST(?1 AS TEXT) IS NULL" if owner is None else "owner = ?1"
         files = " OR source != ''" * every_file
         query = (
             f"SELECT body FROM schedules WHERE ({whose}{files}) AND id > ?2 ORDER BY id LIMIT ?3"
         )
         while True:
-            rows = await self._rows(query, owner, after, _PAGE)
+            with as_server() if every_file else nullcontext():
+                rows = await self._rows(query, owner, after, _PAGE)
             for (body,) in rows:
                 after = (schedule := _SCHEDULE.decode(body)).id
                 if removed_too or not schedule.removed_at:
@@ -131,7 +134,7 @@ class ScheduleStore:
 
     async def open_firings(self, owner: str | None = None) -> list[tuple[str, Firing]]:
         """Each with its schedule's id, the oldest first."""
-        whose = "?1 IS NULL" if owner is None else "owner = ?1"
+        whose = "CAST(?1 AS TEXT) IS NULL" if owner is None else "owner = ?1"
         query = f"SELECT number, schedule, body FROM firings WHERE is_open AND {whose}"
         rows = sorted(await self._rows(query, owner))
         return [(name, _FIRING.decode(body)) for _, name, body in rows]

@@ -16,11 +16,11 @@ from treadle.core.entries import speaker, time_of, whole_text
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log
 from treadle.core.text import shorten
-from treadle.store.connection import Connection
 from treadle.store.corpus import EVERYTHING, Corpus, Find, Selection, Vector
 from treadle.store.database import Database
 from treadle.store.passages import match_terms, passages, shown
 from treadle.store.rows import DOOMED, LAST_SEQ, read_page, row_id
+from treadle.store.sql import Connection
 
 _GATHER_SECONDS = 1.0
 _SESSIONS_AT_ONCE = 64
@@ -85,12 +85,16 @@ class SearchIndex:
 
     def note(self, session: int) -> None:
         """The session has new entries."""
+        if not self._database.indexes_words:
+            return
         self._behind.add(session)
         self._has_work.set()
 
     async def note_backlog(self) -> None:
         """What the last process left undone."""
         query = "SELECT number FROM sessions WHERE indexed_seq < last_seq"
+        if not self._database.indexes_words:
+            return
         for (session,) in await self._database.read(lambda db: db.execute(query).fetchall()):
             self.note(session)
 

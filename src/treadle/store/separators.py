@@ -8,8 +8,8 @@ separator up to the next word that is still indexed finds the same pages, so we 
 from collections.abc import Sequence
 from functools import partial
 
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.sql import Connection
 
 _INDEXES = ("passages", "artifact_terms", "memory_texts")
 _AT_ONCE = 64
@@ -21,7 +21,7 @@ Separator = tuple[int, bytes]  # segment and text
 async def renew_separators(database: Database, indexes: Sequence[str] = _INDEXES) -> bool:
     """Reads all of each index, a little at a time. Returns whether it changed any."""
     has_changed = False
-    for index in indexes:
+    for index in () if database.fleet.is_shared else indexes:  # they are FTS5's alone
         last: Separator | None = (0, b"")
         while last:
             stale, last = await database.read(partial(_find_stale, index=index, after=last))

@@ -3,43 +3,46 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from treadle.core.entries import (
-    MESSAGE_TYPES,
-    Asked,
-    Decided,
-    Ended,
     Entry,
-    ModelCall,
     Queued,
-    RunBegun,
     Started,
-    Stepped,
-    Switched,
-    ToolStarted,
-    cost_of,
 )
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, SessionRecord, charge_for
-from treadle.store.connection import Connection
+from treadle.store.appending import (
+    AS_JSON,
+    FIELDS,
+    ID_IS_DELETED,
+    advanced,
+    append_to_sqlite,
+    stored,
+)
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
-from treadle.store.rows import DELETED, LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
+from treadle.store.rows import LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
 from treadle.store.search import SearchIndex
+from treadle.store.sql import Connection
 from treadle.store.turns import TurnIndex
-from treadle.store.usage import UsageStore, add_charge
+from treadle.store.usage import UsageStore
 
-_FIELDS = SessionRecord.__struct_fields__
-_SELECT = f"SELECT {', '.join(_FIELDS)} FROM sessions"
+if TYPE_CHECKING:
+    from treadle.store.postgres.sessions import Leases
+
+_SELECT = f"SELECT {', '.join(FIELDS)} FROM sessions"
 _LIST_BYTES = 8 * 1024 * 1024
-_AS_JSON = {
-    _FIELDS.index(name): msgspec.json.Decoder(SessionRecord.__annotations__[name])
-    for name in ("metadata", "models")
-}
+
+
+class Moved(TreadleError):
+    """Another replica has written to the session, or taken it over."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.ABORTED, "The session changed in the store meanwhile. Try again.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,17 @@ class SessionStore:
         self._database = database
         self.index, self.turns = SearchIndex(database), TurnIndex(database)
         self.removal, self.usage = Removal(database), UsageStore(database)
+        self.fleet = database.fleet
+        self.leases: Leases | None = None
+        if database.fleet.is_shared:
+            from treadle.store.postgres import sessions
+
+            self.leases = sessions.Leases(database)
+
+    def require_reachable(self) -> None:
+        """So that a call does not queue behind a turn that waits for a shared database."""
+        if self.leases and (problem := self._database.problem):
+            raise TreadleError(Code.UNAVAILABLE, problem, "store_failed")
 
     async def get(self, key: SessionKey) -> SessionRecord | None:
         found = await self._select("WHERE owner = ? AND id = ? AND deleted_at IS NULL", *key)
@@ -78,9 +92,9 @@ class SessionStore:
         """For an id that the server chose: that of a session in its place, once it is deleted."""
         query = (
             "SELECT id, number, deleted_at FROM sessions WHERE owner = ?1 "
-            "AND id BETWEEN ?2 AND ?2 || '_~' ORDER BY deleted_at NOT NULL, number DESC LIMIT 1"
+            "AND id BETWEEN ?2 AND ?3 ORDER BY deleted_at IS NOT NULL, number DESC LIMIT 1"
         )
-        for name, number, deleted_at in await self._rows(query, *key):
+        for name, number, deleted_at in await self._rows(query, *key, f"{key.id}_~"):
             return str(name) if deleted_at is None else f"{key.id}_{number}"
         return key.id
 
@@ -90,7 +104,7 @@ class SessionStore:
         return found[0] if found else None
 
     async def last_used(self, owner: str) -> SessionRecord | None:
-        where = "WHERE owner = ? AND messages AND deleted_at IS NULL AND NOT root"
+        where = "WHERE owner = ? AND messages > 0 AND deleted_at IS NULL AND root = 0"
         return next(
             iter(await self._select(f"{where} ORDER BY updated_at DESC LIMIT 1", owner)), None
         )
@@ -106,7 +120,7 @@ class SessionStore:
             "metadata ->> 'project_id'": wanted.project_id,
         }
         given = (f"{term} = ?" for term, value in terms.items() if value)
-        where = " AND ".join(["WHERE deleted_at IS NULL AND NOT root", *given])
+        where = " AND ".join(["WHERE deleted_at IS NULL AND root = 0", *given])
         values = [value for value in terms.values() if value]
         order = "ORDER BY number DESC LIMIT ? OFFSET ?"
         records = await self._select(f"{where} {order}", *values, limit, offset)
@@ -122,13 +136,13 @@ class SessionStore:
         return [SessionKey(*row) for row in rows]
 
     async def counts_by_owner(self, limit: int) -> dict[str, int]:
-        where = "WHERE deleted_at IS NULL AND NOT root GROUP BY owner ORDER BY 2 DESC LIMIT ?"
+        where = "WHERE deleted_at IS NULL AND root = 0 GROUP BY owner ORDER BY 2 DESC LIMIT ?"
         return dict(await self._rows(f"SELECT owner, count(*) FROM sessions {where}", limit))
 
     async def totals(self) -> Totals:
         sums = ", ".join(f"coalesce(sum({name}), 0)" for name in Totals._fields[2:])
         query = f"SELECT count(*), count(DISTINCT owner), {sums} FROM sessions"
-        return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL AND NOT root"))[0])
+        return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL AND root = 0"))[0])
 
     async def counts_by_agent(self) -> dict[str, AgentCounts]:
         rows = await self._rows(
@@ -145,21 +159,32 @@ class SessionStore:
         *,
         is_live: bool = False,
     ) -> SessionRecord:
-        """Stores the session too if it is new. Fails unless `before` is what the store has.
+        """Stores the session too if it is new. Raises Moved unless `before` is what the store has.
 
         Only live entries count as usage: what a copy's or an import's calls cost is long paid.
         """
-
-        def write(db: Connection) -> SessionRecord:
-            after = _append(db, before, entries, restore_from)
-            for entry in entries if is_live else ():
-                if charge := charge_for(entry.body, entry.at, after.owner, after.agent_id):
-                    add_charge(db, charge)
-            return after
-
-        after = await self._database.write(write)
-        self.index.note(after.number)
-        return after
+        database, after = self._database, advanced(before, entries, restore_from)
+        charges = [
+            charge
+            for entry in (entries if is_live else ())
+            if (charge := charge_for(entry.body, entry.at, after.owner, after.agent_id))
+        ]
+        if self.leases:
+            number = await self.leases.append(before, after, entries, charges)
+        else:
+            number = await database.write(
+                partial(append_to_sqlite, before, after, entries, charges)
+            )
+        if number == ID_IS_DELETED:
+            raise TreadleError(
+                Code.FAILED_PRECONDITION,
+                f'The session "{after.id}" is deleted, and keeps its id until it is purged. Use '
+                "another id, `treadle sessions restore` or `treadle sessions delete --purge`.",
+            )
+        if not number:
+            raise Moved
+        self.index.note(number)
+        return after if before.number else replace(after, number=number)
 
     @asynccontextmanager
     async def copying(
@@ -167,7 +192,7 @@ class SessionStore:
     ) -> AsyncIterator[None]:
         """A page a commit, so that other sessions go on. The copy is out of sight until the block
         ends, and is purged if that or the process fails."""
-        copy = await self._database.write(lambda db: _begin_copy(db, blank))
+        copy = await self._database.write(partial(_begin_copy, blank))
         try:
             while page := await self._entry_page(source.number, copy.last_seq + 1, last, False):
                 copy = await self.append(copy, list(map(_without_key, page)), 1)
@@ -195,7 +220,8 @@ class SessionStore:
 
     async def seq_of_message(self, session: SessionRecord, index: int) -> int | None:
         rows = await self._rows(
-            "SELECT id FROM entries WHERE id BETWEEN ? AND ? AND is_message LIMIT 1 OFFSET ?",
+            "SELECT id FROM entries WHERE id BETWEEN ? AND ? AND is_message "
+            "ORDER BY id LIMIT 1 OFFSET ?",
             row_id(session.number, 1),
             row_id(session.number, LAST_SEQ),
             index,
@@ -232,56 +258,24 @@ class SessionStore:
 
 def _record(row: Sequence[Any]) -> SessionRecord:
     values = list(row)
-    for index, decoder in _AS_JSON.items():
+    for index, decoder in AS_JSON.items():
         values[index] = decoder.decode(values[index])
     return SessionRecord(*values)
 
 
-def _append(
-    db: Connection, before: SessionRecord, entries: Sequence[Entry], restore_from: int
-) -> SessionRecord:
-    agent_id, models, messages, cost, tokens = before.agent_id, before.models, 0, 0.0, 0
-    for entry in entries:
-        if isinstance(entry.body, Started) or (isinstance(entry.body, Queued) and not agent_id):
-            agent_id = entry.body.agent_id
-        messages += isinstance(entry.body, MESSAGE_TYPES)
-        cost += cost_of(entry.body)
-        if isinstance(entry.body, ModelCall | Stepped):
-            tokens += entry.body.usage.total
-        elif isinstance(switch := entry.body, Switched):
-            roles = {
-                **models.get(switch.agent_id, {}),
-                switch.role: (switch.provider, switch.model),
-            }
-            models = {**models, switch.agent_id: {r: to for r, to in roles.items() if to[0]}}
-    after = replace(
-        before,
-        agent_id=agent_id,
-        updated_at=entries[-1].at if entries else before.updated_at,
-        last_seq=before.last_seq + len(entries),
-        restore_from=restore_from,
-        messages=before.messages + messages,
-        cost=before.cost + cost,
-        tokens=before.tokens + tokens,
-        tool_calls=before.tool_calls + sum(isinstance(e.body, ToolStarted) for e in entries),
-        models=models,
-    )
-    after = _update(db, before, after) if before.number else _insert(db, after)
-    if messages or not before.number:
-        db.execute(
-            "INSERT INTO participation VALUES (?1, ?2, ?3, ?4) "
-            "ON CONFLICT DO UPDATE SET messages = messages + ?4",
-            (after.number, agent_id, after.owner, messages),
-        )
-    for entry in entries:
-        _insert_entry(db, after, entry)
-    return after
-
-
-def _begin_copy(db: Connection, blank: SessionRecord) -> SessionRecord:
-    copy = _append(db, blank, (), 1)
-    db.execute("UPDATE sessions SET deleted_at = ? WHERE number = ?", (UNFINISHED, copy.number))
-    return copy
+def _begin_copy(blank: SessionRecord, db: Connection) -> SessionRecord:
+    blank = advanced(blank, (), 1)
+    inserted = db.execute(
+        f"INSERT INTO sessions ({', '.join(FIELDS[1:])}, deleted_at) VALUES "
+        f"({'?, ' * len(FIELDS[1:])}{UNFINISHED}) ON CONFLICT DO NOTHING RETURNING number",
+        stored(blank)[1:],
+    ).fetchall()
+    if not inserted:
+        message = f'The id "{blank.id}" is taken, also if that session is deleted. Use another.'
+        raise TreadleError(Code.FAILED_PRECONDITION, message)
+    row = inserted[0][0], blank.agent_id, blank.owner
+    db.execute("INSERT INTO participation VALUES (?, ?, ?, 0)", row)
+    return replace(blank, number=inserted[0][0])
 
 
 def _finish_copy(db: Connection, source: SessionRecord, copy: SessionRecord) -> None:
@@ -293,95 +287,6 @@ def _finish_copy(db: Connection, source: SessionRecord, copy: SessionRecord) -> 
     )
     if not finished.rowcount:
         raise TreadleError(Code.ABORTED, "The session was deleted meanwhile.")
-
-
-def _insert(db: Connection, record: SessionRecord) -> SessionRecord:
-    values = list(astuple(record))
-    for index in _AS_JSON:
-        values[index] = msgspec.json.encode(values[index]).decode()
-    inserted = db.execute(
-        f"INSERT OR IGNORE INTO sessions ({', '.join(_FIELDS[1:])}) "
-        f"VALUES ({', '.join('?' * len(values[1:]))})",
-        values[1:],
-    )
-    deleted = f"SELECT 1 FROM sessions WHERE owner = ? AND id = ? AND {DELETED}"
-    if not inserted.rowcount and db.execute(deleted, (record.owner, record.id)).fetchall():
-        raise TreadleError(
-            Code.FAILED_PRECONDITION,
-            f'The session "{record.id}" is deleted, and keeps its id until it is purged. Use '
-            "another id, `treadle sessions restore` or `treadle sessions delete --purge`.",
-        )
-    _expect_one_row(inserted.rowcount)
-    return replace(record, number=inserted.lastrowid)
-
-
-def _update(db: Connection, before: SessionRecord, after: SessionRecord) -> SessionRecord:
-    updated = db.execute(
-        "UPDATE sessions SET agent_id = ?, updated_at = ?, last_seq = ?, restore_from = ?, "
-        "messages = ?, cost = ?, tokens = ?, tool_calls = ?, models = ? "
-        "WHERE number = ? AND last_seq = ? AND epoch = ?",
-        (
-            after.agent_id,
-            after.updated_at,
-            after.last_seq,
-            after.restore_from,
-            after.messages,
-            after.cost,
-            after.tokens,
-            after.tool_calls,
-            msgspec.json.encode(after.models).decode(),
-            before.number,
-            before.last_seq,
-            before.epoch,
-        ),
-    )
-    _expect_one_row(updated.rowcount)
-    return after
-
-
-def _expect_one_row(count: int) -> None:
-    if count != 1:
-        raise TreadleError(Code.ABORTED, "The session changed in the store meanwhile. Try again.")
-
-
-def _insert_entry(db: Connection, session: SessionRecord, entry: Entry) -> None:
-    body, turn_row = entry.body, row_id(session.number, entry.turn)
-    db.execute(
-        "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)",
-        (
-            row_id(session.number, entry.seq),
-            session.owner,
-            entry.turn,
-            entry.at,
-            isinstance(body, MESSAGE_TYPES),
-            msgspec.json.encode(body),
-        ),
-    )
-    if isinstance(body, Queued | Started):
-        if body.question.key:  # a deleted session gives its keys up to whoever uses them next
-            db.execute(
-                "UPDATE turns SET idempotency_key = NULL WHERE owner = ? AND idempotency_key = ? "
-                "AND (SELECT deleted_at NOT NULL FROM sessions WHERE number = turns.id >> 32)",
-                (session.owner, body.question.key),
-            )
-        db.execute(
-            "INSERT INTO turns (id, owner, agent_id, idempotency_key) VALUES (?1, ?2, ?3, ?4) "
-            "ON CONFLICT (id) DO UPDATE SET agent_id = ?3",
-            (turn_row, session.owner, body.agent_id, body.question.key or None),
-        )
-    elif isinstance(body, Ended):
-        db.execute("UPDATE turns SET outcome = ? WHERE id = ?", (body.outcome, turn_row))
-    elif isinstance(body, RunBegun):
-        run = turn_row, session.owner, body.workflow, body.type, entry.at
-        db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", run)
-    elif isinstance(body, Asked):
-        row = row_id(session.number, entry.seq), session.owner, body.id, entry.at
-        db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, NULL)", row)
-    elif isinstance(body, Decided):
-        db.execute(
-            "UPDATE approvals SET decision = ?1 WHERE name = ?2 AND id >> 32 = ?1 >> 32",
-            (row_id(session.number, entry.seq), body.id),
-        )
 
 
 def _without_key(entry: Entry) -> Entry:

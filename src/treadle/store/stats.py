@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from treadle.store.connection import Connection, schema_version, size_of, wal_of
+from treadle.store.connection import SqliteConnection, schema_version, size_of, wal_of
 from treadle.store.keys import DatabaseKey
 from treadle.store.opening import open_for_reading
 from treadle.store.rows import DELETED, WHOLE
@@ -57,5 +57,5 @@ def copies_beside(path: Path) -> list[str]:
     return sorted(copy.name for copy in found)
 
 
-def _value(db: Connection, query: str) -> float:
+def _value(db: SqliteConnection, query: str) -> float:
     return float(db.execute(query).fetchone()[0] or 0)

@@ -9,7 +9,7 @@ from treadle.core.entries import Asked, Decided
 from treadle.core.identity import TRIAL_USER
 from treadle.core.records import ApprovalRecord, SessionKey, TurnRecord
 from treadle.store.database import Database
-from treadle.store.rows import LAST_SEQ, row_id
+from treadle.store.rows import LAST_SEQ, OF_SESSION, row_id
 
 _TURNS = "SELECT s.owner, s.id, t.id FROM turns t JOIN sessions s ON s.number = t.id >> 32"
 _APPROVALS = """
@@ -17,7 +17,7 @@ _APPROVALS = """
     FROM approvals a
     JOIN sessions s ON s.number = a.id >> 32
     JOIN entries asked ON asked.id = a.id
-    JOIN turns t ON t.id = (s.number << 32) + asked.turn
+    JOIN turns t ON t.id = (s.number << 32) + asked.turn AND t.id >> 32 = s.number
     LEFT JOIN sessions r ON r.number = s.root
     LEFT JOIN entries decided ON decided.id = a.decision
 """
@@ -46,26 +46,36 @@ class TurnIndex:
         """Newer sessions first, and in each its newer turns. Session 0 means all."""
         span = (row_id(session, 0), row_id(session, LAST_SEQ)) if session else (0, 2**63 - 1)
         rows = await self._rows(
-            f"{_TURNS} WHERE t.id BETWEEN ? AND ? AND coalesce(t.owner = ?, 1) "
+            f"{_TURNS} WHERE t.id BETWEEN ? AND ? AND coalesce(t.owner = ?, TRUE) "
             f"AND s.deleted_at IS NULL {'AND outcome IS NULL' if only_open else ''} "
             "ORDER BY t.id DESC LIMIT ? OFFSET ?",
             *(*span, owner, limit, offset),
         )
         return [_turn(*row) for row in rows]
 
+    async def is_open(self, session: SessionKey, number: int) -> bool:
+        where = f"s.owner = ? AND s.id = ? AND {OF_SESSION} AND t.id & {LAST_SEQ} = ?"
+        return bool(
+            await self._rows(f"{_TURNS} WHERE {where} AND outcome IS NULL", *session, number)
+        )
+
+    async def open_of(self, agent_id: str, owner: str | None = None) -> list[TurnRecord]:
+        where = "t.agent_id = ? AND coalesce(t.owner = ?, TRUE) AND outcome IS NULL"
+        query = f"{_TURNS} WHERE {where} AND s.deleted_at IS NULL ORDER BY t.id"
+        return [_turn(*row) for row in await self._rows(query, agent_id, owner)]
+
     async def last_completed(self, agent_id: str, limit: int) -> list[TurnRecord]:
         """Of every user, the newest first. Those that a fork copied count in the original."""
-        done = "t.agent_id = ?1 AND t.outcome = 'completed' AND e.at >= s.created_at"
-        turns = (
-            "turns t JOIN entries e ON e.id = t.id "
-            f"WHERE t.id BETWEEN s.number << 32 AND (s.number << 32) + {LAST_SEQ} AND {done}"
+        own = (
+            f"{OF_SESSION} AND t.agent_id = ?1 AND t.outcome = 'completed' AND e.at >= s.created_at"
         )
+        turns = f"turns t JOIN entries e ON e.id = t.id WHERE {own}"
         latest = (
             "SELECT number, owner, id, created_at FROM sessions s WHERE deleted_at IS NULL "
             "AND owner != ?3 AND number IN (SELECT session FROM participation WHERE agent_id = ?1) "
             f"AND EXISTS (SELECT 1 FROM {turns}) ORDER BY updated_at DESC LIMIT ?2"
         )
-        query = f"SELECT s.owner, s.id, t.id FROM ({latest}) s CROSS JOIN {turns}"
+        query = f"SELECT s.owner, s.id, t.id FROM ({latest}) s, {turns}"
         rows = await self._rows(f"{query} ORDER BY e.at DESC LIMIT ?2", agent_id, limit, TRIAL_USER)
         return [_turn(*row) for row in rows]
 
@@ -75,13 +85,13 @@ class TurnIndex:
         """The newest first, and how many match in all."""
         outcomes = ", ".join("?" * len(wanted.outcomes))
         rest = (
-            "JOIN runs r ON r.id = t.id WHERE coalesce(r.owner = ?, 1) AND s.deleted_at IS NULL "
+            "JOIN runs r ON r.id = t.id WHERE coalesce(r.owner = ?, TRUE) AND s.deleted_at IS NULL "
             "AND ? IN ('', r.workflow) AND ? IN ('', r.type)"
         ) + (outcomes and f" AND coalesce(t.outcome, '') IN ({outcomes})")
         values = owner, wanted.workflow, wanted.type, *wanted.outcomes
         order = "ORDER BY r.at DESC, r.id DESC LIMIT ? OFFSET ?"
         rows = await self._rows(f"{_TURNS} {rest} {order}", *values, limit, offset)
-        counted = await self._rows(f"SELECT count(*) FROM ({_TURNS} {rest})", *values)
+        counted = await self._rows(f"SELECT count(*) FROM ({_TURNS} {rest}) found", *values)
         return [_turn(*row) for row in rows], counted[0][0]
 
     async def approval(self, owner: str | None, name: str) -> ApprovalRecord | None:
@@ -112,7 +122,7 @@ class TurnIndex:
     async def _approvals(
         self, owner: str | None, clauses: str, *values: str | int
     ) -> list[ApprovalRecord]:
-        where = "WHERE coalesce(a.owner = ?, 1) AND s.deleted_at IS NULL"
+        where = "WHERE coalesce(a.owner = ?, TRUE) AND s.deleted_at IS NULL"
         rows = await self._rows(f"{_APPROVALS} {where} AND {clauses}", owner, *values)
         return [
             ApprovalRecord(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.core.errors import StartupError
-from treadle.store.connection import Connection, SqliteError, diagnose, wal_of
+from treadle.store.connection import SqliteConnection, SqliteError, diagnose, wal_of
 from treadle.store.keys import DatabaseKey
 from treadle.store.opening import check_version, require_file
 
@@ -31,7 +31,7 @@ class Untouched:
         how = (
             "readonly_shm=1" if self._holds_lock else "vfs=unix-none" if has_wal else "immutable=1"
         )
-        self.db: Connection = sqlite.connect(
+        self.db: SqliteConnection = sqlite.connect(
             f"{self._path.as_uri()}?mode=ro&{how}", uri=True, isolation_level=None
         )
         try:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from treadle.core.model import Usage
 from treadle.core.records import Charge
 from treadle.core.units import DAY
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.sql import Connection
 
 _KEYS = "day, owner, agent_id, purpose, provider, model"
 _SUMS = ("calls", "failed", "unpriced", "input", "output", "cache_read", "cache_write", "cost")
-_ADD_UP = f"ON CONFLICT DO UPDATE SET {', '.join(f'{s} = {s} + excluded.{s}' for s in _SUMS)}"
+_ADD_UP = (
+    f"ON CONFLICT DO UPDATE SET {', '.join(f'{s} = usage_days.{s} + excluded.{s}' for s in _SUMS)}"
+)
 _ADD_CALL = f"INSERT INTO usage_calls VALUES (NULL{', ?' * 12})"
 _ADD_DAY = f"INSERT INTO usage_days VALUES (?{', ?' * 13}) {_ADD_UP}"
 _ROWS_A_COMMIT = 2_000
@@ -48,20 +50,24 @@ class UsageFilter:
     agent_id: str | None = None
     model: str | None = None
 
-    def condition(self, day: str = "day") -> tuple[str, list[object]]:
+    def condition(self, *, of_calls: bool = False) -> tuple[str, list[object]]:
         terms = {"owner": self.owner, "agent_id": self.agent_id, GROUPS["model"]: self.model}
         given = {f"{term} = ?": value for term, value in terms.items() if value is not None}
-        if self.first_day == self.last_day:  # so that the key's second column serves too
-            return " AND ".join([f"{day} = ?", *given]), [self.first_day, *given.values()]
-        days = self.first_day, self.last_day
-        return " AND ".join([f"{day} BETWEEN ? AND ?", *given]), [*days, *given.values()]
+        when, days = "day BETWEEN ? AND ?", [self.first_day, self.last_day]
+        if of_calls:
+            when, days = "at >= ? AND at < ?", [self.first_day * DAY, (self.last_day + 1) * DAY]
+        elif self.first_day == self.last_day:  # so that the key's second column serves too
+            when, days = "day = ?", [self.first_day]
+        return " AND ".join([when, *given]), [*days, *given.values()]
 
 
 def add_charge(db: Connection, charge: Charge) -> None:
     at, *names, is_failed, usage, cost = charge
     counts = usage.input, usage.output, usage.cache_read, usage.cache_write
     db.execute(_ADD_CALL, (at, *names, is_failed, *counts, cost))
-    db.execute(_ADD_DAY, (int(at // DAY), *names, 1, is_failed, cost is None, *counts, cost or 0))
+    db.execute(
+        _ADD_DAY, (int(at // DAY), *names, 1, int(is_failed), int(cost is None), *counts, cost or 0)
+    )
 
 
 class UsageStore:
@@ -73,10 +79,12 @@ class UsageStore:
         await self._database.write(lambda db: add_charge(db, charge))
 
     async def totals(
-        self, wanted: UsageFilter, by: Collection[str] = (), offset: int = 0, limit: int = -1
+        self, wanted: UsageFilter, by: Collection[str] = (), offset: int = 0, limit: int = 2**62
     ) -> list[Total]:
         """The latest day first, and in it the dearest."""
-        columns = ", ".join(column if name in by else "NULL" for name, column in GROUPS.items())
+        columns = ", ".join(
+            column if name in by else "CAST(NULL AS TEXT)" for name, column in GROUPS.items()
+        )
         sums, (where, values) = ", ".join(f"sum({each})" for each in _SUMS), wanted.condition()
         return await self._select(
             f"SELECT {columns}, {sums} FROM usage_days WHERE {where} GROUP BY 1, 2, 3, 4, 5 "
@@ -86,9 +94,10 @@ class UsageStore:
 
     async def calls(self, wanted: UsageFilter, offset: int, limit: int) -> list[Total]:
         """The newest first."""
-        where, values = wanted.condition(f"CAST(at / {DAY} AS INTEGER)")
+        where, values = wanted.condition(of_calls=True)
         return await self._select(
-            f"SELECT at, owner, agent_id, purpose, {GROUPS['model']}, 1, failed, cost IS NULL, "
+            f"SELECT at, owner, agent_id, purpose, {GROUPS['model']}, 1, "
+            "CAST(failed AS INTEGER), CAST(cost IS NULL AS INTEGER), "
             "input, output, cache_read, cache_write, coalesce(cost, 0) "
             f"FROM usage_calls WHERE {where} ORDER BY number DESC LIMIT ? OFFSET ?",
             [*values, limit, offset],
@@ -102,13 +111,15 @@ class UsageStore:
         """What the user spent still counts for the agents, under no name."""
 
         def own_rows(db: Connection, after: int) -> list[Any]:
-            query = "SELECT number FROM usage_calls WHERE number > ? AND owner = ? LIMIT ?"
+            query = (
+                "SELECT number FROM usage_calls WHERE number > ? AND owner = ? ORDER BY 1 LIMIT ?"
+            )
             return list(db.execute(query, (after, owner, _ROWS_A_COMMIT)))
 
         def merge(db: Connection) -> None:
-            columns = ", ".join([_KEYS.replace("owner", "''"), *_SUMS])
+            columns = ", ".join([_KEYS.replace("owner", "''"), *(f"sum({each})" for each in _SUMS)])
             query = f"INSERT INTO usage_days SELECT {columns} FROM usage_days WHERE owner = ?"
-            db.execute(f"{query} {_ADD_UP}", (owner,))
+            db.execute(f"{query} GROUP BY {_KEYS} {_ADD_UP}", (owner,))
             db.execute("DELETE FROM usage_days WHERE owner = ?", (owner,))
 
         rows, query = [(0,)], "UPDATE usage_calls SET owner = '' WHERE number = ?"

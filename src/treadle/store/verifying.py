@@ -11,7 +11,7 @@ import msgspec
 
 from treadle.core.entries import Body, Ended, Reply, Started, ToolResult
 from treadle.core.records import digest_of
-from treadle.store.connection import Connection, schema_version
+from treadle.store.connection import SqliteConnection, schema_version
 from treadle.store.copying import MAX_PROBLEMS, damage_in
 from treadle.store.keys import DatabaseKey
 from treadle.store.migrations import HAS_ARTIFACTS, HAS_DELETION
@@ -53,7 +53,7 @@ def verify(path: Path, key: DatabaseKey | None) -> Findings:
         return Findings(damage) if damage else check_contents(db)
 
 
-def check_contents(db: Connection) -> Findings:
+def check_contents(db: SqliteConnection) -> Findings:
     version = schema_version(db)
     whole = WHOLE if version >= HAS_DELETION else "1"
     totals = f"SELECT count(*), total(last_seq), max(updated_at) FROM sessions WHERE {whole}"
@@ -69,7 +69,7 @@ def check_contents(db: Connection) -> Findings:
     return Findings([], list(islice(flaws, MAX_PROBLEMS)), sessions, int(entries), last_change or 0)
 
 
-def _journal_flaws(db: Connection, whole: str, manifests: set[str]) -> Iterator[str]:
+def _journal_flaws(db: SqliteConnection, whole: str, manifests: set[str]) -> Iterator[str]:
     """The first of each session. Adds the revisions and frames that they name to `manifests`."""
     query = f"SELECT number, owner, id, last_seq FROM sessions WHERE {whole}"
     for number, owner, name, last in db.execute(query):
@@ -77,7 +77,7 @@ def _journal_flaws(db: Connection, whole: str, manifests: set[str]) -> Iterator[
             yield f'The session "{name}" of {owner}: {flaw}.'
 
 
-def _first_flaw(db: Connection, session: int, last: int, manifests: set[str]) -> str:
+def _first_flaw(db: SqliteConnection, session: int, last: int, manifests: set[str]) -> str:
     query = "SELECT id, turn, body FROM entries WHERE id BETWEEN ? AND ? ORDER BY id"
     unanswered: dict[int, set[str]] = {}
     seq = 0
@@ -108,7 +108,7 @@ def _pair(body: Body, turn: int, unanswered: dict[int, set[str]]) -> str:
     return ""
 
 
-def _blob_flaws(db: Connection, manifests: set[str]) -> Iterator[str]:
+def _blob_flaws(db: SqliteConnection, manifests: set[str]) -> Iterator[str]:
     stored, wanted = set(), set(filter(_DIGEST.fullmatch, manifests))
     for digest, content in db.execute("SELECT digest, CAST(content AS BLOB) FROM blobs"):
         stored.add(digest)
@@ -120,7 +120,7 @@ def _blob_flaws(db: Connection, manifests: set[str]) -> Iterator[str]:
         yield f"The blob {digest}, part of a revision or of a model's request, is missing."
 
 
-def _stray_rows(db: Connection) -> Iterator[str]:
+def _stray_rows(db: SqliteConnection) -> Iterator[str]:
     for table in ("entries", "turns"):
         query = f"SELECT count(*) FROM {table} WHERE id >> 32 NOT IN (SELECT number FROM sessions)"
         if count := db.execute(query).fetchone()[0]:
@@ -129,7 +129,7 @@ def _stray_rows(db: Connection) -> Iterator[str]:
         yield f"A row of {table} refers to a missing one of {parent}."
 
 
-def _artifact_flaws(db: Connection, whole: str) -> Iterator[str]:
+def _artifact_flaws(db: SqliteConnection, whole: str) -> Iterator[str]:
     artifacts = db.execute(
         "SELECT number, id, owner, checksum FROM artifacts WHERE id IS NOT NULL "
         f"AND (session IS NULL OR session IN (SELECT number FROM sessions WHERE {whole}))"
@@ -143,7 +143,7 @@ def _artifact_flaws(db: Connection, whole: str) -> Iterator[str]:
             yield f"The artifact {name} of {owner} does not match its checksum."
 
 
-def _memory_flaws(db: Connection) -> Iterator[str]:
+def _memory_flaws(db: SqliteConnection) -> Iterator[str]:
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'memories'").fetchall():
         return  # an older format
     for flaw, rows in _MEMORY_FLAWS.items():

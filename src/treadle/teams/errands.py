@@ -10,8 +10,8 @@ from treadle.core.tasks import uninterrupted
 from treadle.core.trace_ids import parent_in, trace_id_of
 from treadle.knowledge.scene import Scene
 from treadle.runtime.children import end_child, end_of, step_span_id
+from treadle.runtime.endings import INTERRUPTED
 from treadle.runtime.engine import Engine
-from treadle.runtime.lifecycle import INTERRUPTED
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 
@@ -149,7 +149,10 @@ async def _begun(engine: Engine, turn: Turn, step: str, key: str) -> Turn | None
     await engine.runtime.recovered.wait()
     if step in turn.children or not key:
         return turn.children.get(step)
-    return await engine.runtime.with_key(turn.session.owner, key)
+    child = await engine.runtime.with_key(turn.session.owner, key)
+    if child and not child.is_done:  # it was taken up before this one, or by another replica
+        turn.adopt(step, child)
+    return child
 
 
 def _traceparent(session: Session, turn: Turn, step: str) -> str:

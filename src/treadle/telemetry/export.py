@@ -15,7 +15,7 @@ from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.trace_ids import span_id_of, trace_id_of
 from treadle.registry.registry import Registry
 from treadle.runtime.deployment import Deployment
-from treadle.runtime.session import SessionCache
+from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.turn import Turn
 from treadle.spec.agent import AgentSpec
 from treadle.spec.settings import Settings
@@ -65,11 +65,11 @@ async def exporting(
         places = {signal: target.label for signal, target in targets.items()}
         log.info("exporting", **places, content=with_content)
     watcher = _Watcher(otlp, meters, store, registry, _CHARACTERS if with_content else 0)
-    cache.observers.append(watcher.observe)
+    cache.hooks.observers.append(watcher.observe)
     try:
         yield
     finally:
-        cache.observers.remove(watcher.observe)
+        cache.hooks.observers.remove(watcher.observe)
         await watcher.aclose()
 
 

@@ -17,6 +17,7 @@ from treadle.core.identity import MAX_USER_BYTES, Caller, is_user_name
 from treadle.core.rates import Bucket
 from treadle.core.records import DEFAULT_OWNER
 from treadle.spec.settings import Settings
+from treadle.store.scope import acting_user
 
 _ANONYMOUS = "anonymous"  # not default-user, who has the sessions of a server's open days
 _MAX_TOKEN = 16_384
@@ -46,6 +47,7 @@ class Gate:
 
     async def admit(self, call: Call, rule: Rule) -> None:
         """Raises TreadleError."""
+        acting_user.set(None)
         if rule.role == "anyone":
             return
         await self.ring.freshen()
@@ -57,6 +59,7 @@ class Gate:
             if error.code is not Code.INVALID_ARGUMENT:
                 await self.audit.refused(call, rule.action, error)
             raise
+        acting_user.set(None if call.caller.has("approver") else call.owner)
 
     async def confirm(self, call: Call, rule: Rule) -> None:
         """Before each message of a stream. Raises TreadleError if its caller has lost access."""

@@ -96,7 +96,7 @@ class GrpcListener:
         """Not serving from a failed write until one works, which no client has to provoke."""
         database, told = self._surface.engine.database, ""
         while True:
-            if (error := database.last_write_error) != told:
+            if (error := database.problem) != told:
                 told = error
                 if error:
                     log.error("the store takes no writes", why=error)

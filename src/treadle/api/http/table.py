@@ -28,7 +28,7 @@ def all_routes(surface: Surface) -> list[Route]:
         return JSONResponse({"status": "healthy"})
 
     async def ready(request: Request, call: Call) -> Response:
-        if surface.is_draining or engine.database.last_write_error:
+        if surface.is_draining or engine.database.problem:
             return JSONResponse({"status": "not ready"}, 503)
         return JSONResponse({"status": "ready"})
 

@@ -78,7 +78,7 @@ class AgentRpcs:
         require_not_negative(timeout_seconds=request.timeout_seconds)
         slot = await self._registry.set_flags(request.agent_id, stopped=True)
         if request.timeout_seconds:
-            turns = self._engine.runtime.turns_of(slot.id)
+            turns = await self._engine.runtime.turns_of(slot.id)
             await end_turns(turns, _STOPPED, after_seconds=request.timeout_seconds)
         return await self._described(slot)
 

@@ -71,7 +71,7 @@ class ScheduleRpcs:
             message = "This idempotency key was used for another request. Give each its own key."
             raise TreadleError(Code.ALREADY_EXISTS, message, "key_conflict")
         call.target = f"schedule={stored.id[-8:]}"
-        self._keeper.changed.fire()
+        self._keeper.changes.fire("")
         return pb.ScheduleWorkflowResponse(schedule_id=stored.id, schedule=await self._loom(stored))
 
     async def UpdateScheduledWorkflow(
@@ -177,7 +177,7 @@ class ScheduleRpcs:
         )
         if stored is None:
             raise missing(schedule.id)
-        self._keeper.changed.fire()
+        self._keeper.changes.fire("")
         return stored
 
     async def _terms(self, config: pb.ScheduleConfig) -> Terms:

@@ -78,7 +78,7 @@ class StatusRpcs:
             storage=pb.StorageConfig(
                 backend=pb.STORAGE_BACKEND_TYPE_SQLITE,
                 sqlite=pb.SQLiteStorageConfig(
-                    path=str(database.path), encrypt=database.is_encrypted, wal_mode=True
+                    path=database.location, encrypt=database.is_encrypted, wal_mode=True
                 ),
                 migration=pb.MigrationConfig(auto_migrate=True),
             ),
@@ -93,7 +93,7 @@ class StatusRpcs:
     async def _store_health(self) -> pb.StorageHealthStatus:
         database, began = self._engine.database, time.monotonic()
         try:
-            version, error = await database.version(), database.last_write_error
+            version, error = await database.version(), database.problem
         except TreadleError as failure:
             version, error = 0, failure.message
         return pb.StorageHealthStatus(

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 from treadle import __version__
 from treadle._proto.treadle.v1 import status_pb2 as pb
@@ -45,8 +46,10 @@ _ASKS: dict[AskKind, tuple[str, str]] = {
 async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusResponse:
     """It answers also when the store does not."""
     database, now = engine.database, time.time()
-    room = await in_daemon_thread(lambda: room_for(database.path))
-    census, version, store_error = TurnCensus(), 0, database.last_write_error
+    room = Room(0, 0)
+    if not database.fleet.is_shared:
+        room = await in_daemon_thread(lambda: room_for(Path(database.location)))
+    census, version, store_error = TurnCensus(), 0, database.problem
     problems: list[pb.Problem] = []
     try:
         version = await database.version()
@@ -84,7 +87,7 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
         agents=Counter(slot.status for slot in engine.registry.listed()),
         store=pb.StoreStatus(
             healthy=not store_error,
-            path=_sendable(str(database.path)),
+            path=_sendable(database.location),
             encrypted=database.is_encrypted,
             format=version,
             size_bytes=room.size,
@@ -117,7 +120,7 @@ def _store_problems(error: str, room: Room) -> Iterator[pb.Problem]:
     if error:
         fix = advice_for("store_damaged").action if "damaged" in error else _MAKE_ROOM
         yield _problem(ERROR, "store", "", error, fix)
-    if room.is_low:
+    if room.size and room.is_low:
         message = f"Only {size_text(room.free)} is free, for a store of {size_text(room.size)}."
         yield _problem(ERROR if room.is_full else WARNING, "disk", "", message, _MAKE_ROOM)
 

@@ -11,9 +11,10 @@ from treadle.api.rpcs.turn_events import Cursor, Teller, turn_message
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import TurnRecord, split_turn_id
+from treadle.runtime.endings import CANCELLED
 from treadle.runtime.engine import Engine
-from treadle.runtime.lifecycle import CANCELLED
-from treadle.runtime.runtime import OnBusy, end_turns
+from treadle.runtime.lifecycle import OnBusy
+from treadle.runtime.runtime import end_turns
 from treadle.runtime.turn import Turn
 
 _ON_BUSY: dict[int, OnBusy] = {

@@ -15,8 +15,8 @@ from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import turn_id
+from treadle.runtime.endings import CANCELLED
 from treadle.runtime.engine import Engine
-from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
 
 _MAX_SECONDS_AHEAD = 300

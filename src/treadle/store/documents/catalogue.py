@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from treadle.store.connection import Connection
 from treadle.store.corpus import as_json
 from treadle.store.database import Database
+from treadle.store.sql import Connection
 
 Metadata = dict[str, tuple[str, ...]]
 _COLUMNS = "path, signature, problem, line, digest, version, passages, note, metadata"

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from treadle.core.tasks import in_daemon_thread
-from treadle.store.connection import Connection
 from treadle.store.corpus import Corpus, Selection, Span, Vector, as_json
 from treadle.store.database import Database
 from treadle.store.passages import match_terms
+from treadle.store.sql import Connection
 
 if TYPE_CHECKING:
     from treadle.store.documents.signs import Signs

@@ -30,7 +30,7 @@ _READERS = 4
 
 
 def folder_of(database: Database) -> Path:
-    return database.path.with_name(_FOLDER)
+    return Path(database.location).with_name(_FOLDER)
 
 
 async def delete_folder(database: Database) -> None:

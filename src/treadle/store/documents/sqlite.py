@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from treadle.store.connection import Connection
 from treadle.store.corpus import as_json
 from treadle.store.database import Database
 from treadle.store.documents.corpus import DocumentCorpus, DocumentSelection
 from treadle.store.documents.holder import VERSION_SHIFT, Holder, Row, Scope, span_of
+from treadle.store.sql import Connection
 
 _ROWS_A_COMMIT = 100  # turns wait for the same writer
 _LISTED = "(SELECT value FROM json_each(?))"

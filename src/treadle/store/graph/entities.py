@@ -7,7 +7,6 @@ from typing import Literal
 
 from treadle.core.errors import Code, TreadleError
 from treadle.core.words import STOP_WORDS, UNSPACED
-from treadle.store.connection import Connection
 from treadle.store.corpus import as_json
 from treadle.store.database import Database
 from treadle.store.graph.records import (
@@ -26,6 +25,7 @@ from treadle.store.graph.records import (
     require_room,
     required,
 )
+from treadle.store.sql import Connection
 
 Direction = Literal["out", "in", "both"]
 MAX_RELATIONS = 200  # in one answer

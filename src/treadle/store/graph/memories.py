@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle.store.connection import Connection
 from treadle.store.corpus import Corpus, Selection, as_json
 from treadle.store.database import Database
 from treadle.store.graph import unread, writing
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Memory, Origin, Scope
 from treadle.store.rows import LAST_SEQ, row_id
+from treadle.store.sql import Connection
 
 _SHOWN = f"""
 SELECT {", ".join(f"m.{name}" for name in Memory.__struct_fields__[:-5])},

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from treadle.store.connection import Connection
 from treadle.store.database import Database
 from treadle.store.graph.entities import Entities
 from treadle.store.graph.memories import Memories, select
 from treadle.store.graph.profiles import Profiles
 from treadle.store.graph.unread import Unread
 from treadle.store.separators import renew_separators
+from treadle.store.sql import Connection
 
 _ERASED_A_COMMIT = 16  # cutting words out of the index is slow, and turns wait for the commit
 _PAGE = 200

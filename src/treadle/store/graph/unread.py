@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from treadle.core.entries import Entry
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection
 from treadle.store.corpus import as_json
 from treadle.store.database import Database
 from treadle.store.graph.records import ANY_OF, Origin, Scope
 from treadle.store.rows import LAST_SEQ, read_page, row_id
+from treadle.store.sql import Connection
 
 _PAGE = 500
 _READY = """

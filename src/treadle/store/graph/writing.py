@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterable, Sequence
 
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection
 from treadle.store.corpus import as_json
 from treadle.store.graph.entities import ensure, ensure_relation, named_in
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Origin, Scope, new_id, require_room
 from treadle.store.passages import prepared
 from treadle.store.rows import row_id
+from treadle.store.sql import Connection
 
 # Most memories begin so, and a question about any "user" would find them all.
 _SUBJECT = re.compile(r"\b[Tt]he user(['\u2019]s)?\b")

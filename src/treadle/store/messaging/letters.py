@@ -7,9 +7,8 @@ import msgspec
 
 from treadle.core.entries import Parent
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection
 from treadle.store.database import Database
-from treadle.store.messaging.paging import page
+from treadle.store.sql import Connection, page
 
 RUN_GONE = "run_gone"
 Kind = Literal["message", "broadcast", "answer"]
@@ -87,7 +86,7 @@ class LetterStore:
     async def unsettled(self, after: int) -> list[tuple[int, Letter]]:
         """A page of every user's, the oldest first, with their numbers."""
         query = "SELECT number, body FROM letters WHERE body IS NOT NULL AND number > ? ORDER BY 1"
-        rows = await self._database.read(lambda db: page(db, query, (after,)))
+        rows = await self._database.read(lambda db: page(db, query, (after,), "body"))
         return [(number, msgspec.json.decode(body, type=Letter)) for number, body in rows]
 
 

@@ -8,10 +8,10 @@ import msgspec
 
 from treadle.core.errors import Code, TreadleError
 from treadle.spec.messaging import SharedMemorySpec
-from treadle.store.connection import Connection
 from treadle.store.database import Database
-from treadle.store.messaging.paging import delete_all, page
+from treadle.store.messaging.paging import delete_all
 from treadle.store.rows import LAST_SEQ, row_id
+from treadle.store.sql import Connection, Secret, page
 
 CONFLICT = "version_conflict"
 _IN_SPACE = "owner = ? AND run = ? AND namespace = ? AND agent = ?"
@@ -97,17 +97,17 @@ class SharedStore:
 
     async def written_after(self, space: Space, number: int) -> list[Value]:
         query = f"SELECT {_COLUMNS} FROM shared_values WHERE {_IN_SPACE} AND number > ? ORDER BY 1"
-        rows = await self._database.read(lambda db: page(db, query, (*space, number)))
+        rows = await self._database.read(lambda db: page(db, query, (*space, number), "value"))
         return list(map(_value, rows))
 
     async def of_user(self, owner: str, after: int) -> list[tuple[dict[str, str], Value]]:
         """A page, each with where it is."""
-        session = "(SELECT id FROM sessions s WHERE s.number = session)"
+        session = "(SELECT id FROM sessions s WHERE s.number = session) AS session_id"
         query = (
             f"SELECT namespace, agent, {session}, run & {LAST_SEQ}, {_COLUMNS} FROM shared_values "
-            "WHERE +owner = ? AND number > ? ORDER BY number"
+            "WHERE owner || '' = ? AND number > ? ORDER BY number"
         )
-        rows = await self._database.read(lambda db: page(db, query, (owner, after)))
+        rows = await self._database.read(lambda db: page(db, query, (owner, after), "value"))
         names = ("namespace", "agent", "session", "turn")
         return [
             ({n: str(cell) for n, cell in zip(names, row, strict=False) if cell}, _value(row[4:]))
@@ -157,7 +157,7 @@ def _put(
     row = *space, session or None, size, write.key, version + 1, *created, write.by, now
     db.execute(
         f"INSERT INTO shared_values VALUES (NULL{', ?' * 14})",
-        (*row, metadata.decode(), write.value),
+        (*row, Secret(metadata.decode()), write.value),
     )
     if write.receipt:
         receipt = *write.receipt, space.owner, version + 1

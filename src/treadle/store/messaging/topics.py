@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection
 from treadle.store.database import Database
-from treadle.store.messaging.paging import delete_all, page
+from treadle.store.messaging.paging import delete_all
+from treadle.store.sql import Connection, page
 
 _MOST_TOPICS = 1_000
 _KEPT_BYTES = 256 * 1024 * 1024  # of one user
@@ -56,7 +56,9 @@ class TopicStore:
 
         def read(db: Connection) -> tuple[int, list[tuple[int, Published]]]:
             last = _counters(db, owner)[0]  # first, so that a new message is not taken for lost
-            found = [(each, _BODY.decode(body)) for each, body in page(db, query, (owner, seq))]
+            found = [
+                (each, _BODY.decode(body)) for each, body in page(db, query, (owner, seq), "body")
+            ]
             return (found[0][0] - 1 if found else last) - seq, found
 
         return await self._database.read(read)

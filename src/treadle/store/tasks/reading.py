@@ -7,7 +7,7 @@ import msgspec
 
 from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
-from treadle.store.connection import Connection
+from treadle.store.sql import Connection
 from treadle.store.tasks.graph import Graph
 from treadle.store.tasks.records import (
     FINISHED,

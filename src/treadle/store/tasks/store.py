@@ -3,12 +3,11 @@
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from treadle.core.errors import Code, TreadleError
-from treadle.core.signal import Signal
-from treadle.store.connection import Connection
 from treadle.store.database import Database
+from treadle.store.fleet import Signals
+from treadle.store.sql import Connection
 from treadle.store.tasks.editing import Editing
 from treadle.store.tasks.reading import Reading
 from treadle.store.tasks.records import Change, Task
@@ -21,7 +20,7 @@ _ROWS_A_COMMIT, _CHANGES_A_READ = 200, 20
 class TaskStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
+        self._changes = Signals(database.fleet, "tasks")  # by owner
         self._is_closed = False
 
     async def read(self, owner: str, work: Callable[[Reading], T]) -> T:
@@ -43,7 +42,7 @@ class TaskStore:
         try:
             return await self._database.write(lambda db: work(Editing(db, owner, agent)))
         finally:
-            self._changed(owner).fire()
+            self._changes.fire(owner)
 
     async def follow(
         self, owner: str, cursor: int
@@ -54,7 +53,7 @@ class TaskStore:
             changes = reading.changes(cursor, _CHANGES_A_READ)
             return [(change, reading.find(change.task)) for change in changes]
 
-        signal = self._changed(owner)
+        signal = self._changes.of(owner)
         while True:
             changed = signal.next()
             if found := await self.read(owner, page):
@@ -69,8 +68,7 @@ class TaskStore:
     def close(self) -> None:
         """Followers end once they have caught up."""
         self._is_closed = True
-        for signal in self._signals.values():
-            signal.fire()
+        self._changes.fire_here()
 
     async def erase(self, owner: str) -> None:
         """Receipts go with their sessions."""
@@ -78,11 +76,7 @@ class TaskStore:
             while await self._database.write(partial(_erase_some, table, owner)):
                 pass
         await self._database.write(partial(_erase_rest, owner))
-        self._changed(owner).fire()
-
-    def _changed(self, owner: str) -> Signal:
-        """It lives for as long as a follower holds it."""
-        return self._signals.setdefault(owner, Signal())
+        self._changes.fire(owner)
 
 
 def _erase_some(table: str, owner: str, db: Connection) -> int:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import Code, TreadleError
-from treadle.store.connection import Connection
+from treadle.store.sql import Connection
 from treadle.store.tasks.reading import Reading, rank_of
 from treadle.store.tasks.records import (
     KEPT_CHANGES,

@@ -11,6 +11,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.schedules import Event
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
+from treadle.store.fleet import Signals
 from treadle.store.messaging.topics import Published, TopicStore
 from treadle.teams.messaging.checks import (
     MESSAGE_BYTES,
@@ -45,7 +46,10 @@ class Subscription:
 class Bus:
     def __init__(self, engine: Engine, listeners: Sequence[Listener]) -> None:
         self._engine, self._listeners = engine, listeners
-        self.store, self.presence = TopicStore(engine.database), Presence()
+        self.store, self.presence = (
+            TopicStore(engine.database),
+            Presence(Signals(engine.database.fleet, "topics")),
+        )
         self._subscriptions: dict[str, list[Subscription]] = {}
 
     def subscriptions(self, owner: str) -> list[Subscription]:
@@ -62,7 +66,7 @@ class Bus:
 
         async def store_and_tell() -> tuple[Published, int]:
             stored = await self.store.add(owner, message, keep)
-            self.presence.changed(owner).fire()
+            self.presence.changes.fire(owner)
             if (stored.topic, stored.value) != (message.topic, message.value):
                 problem = "Another message has this id. Give each its own, or leave it out."
                 raise TreadleError(Code.ALREADY_EXISTS, problem, "key_conflict")
@@ -87,7 +91,7 @@ class Bus:
 
     async def follow(self, owner: str, reader: Subscription) -> AsyncGenerator[Published, None]:
         """A slow reader holds one page, and is told if it has missed anything."""
-        signal = self.presence.changed(owner)
+        signal = self.presence.changes.of(owner)
         while not reader.is_ended:
             changed = signal.next()
             lost, found = await self.store.after(owner, reader.cursor)
@@ -107,7 +111,7 @@ class Bus:
     def end(self, owner: str, subscriptions: Sequence[Subscription]) -> None:
         for each in subscriptions:
             each.is_ended = True
-        self.presence.changed(owner).fire()
+        self.presence.changes.fire(owner)
 
     async def erase(self, owner: str) -> None:
         self.end(owner, self.subscriptions(owner))

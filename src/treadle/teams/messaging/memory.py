@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from treadle.core.errors import TreadleError
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
+from treadle.store.fleet import Signals
 from treadle.store.messaging.shared import CONFLICT, SharedStore, Space, Value, Write, run_number
 from treadle.teams.messaging.checks import require_metadata, require_name, require_size
 from treadle.teams.messaging.presence import Presence, require_room
@@ -16,7 +17,10 @@ OF_A_RUN = ("workflow", "swarm", "debate", "session")
 class SharedMemory:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.store, self.presence = SharedStore(engine.database), Presence()
+        self.store, self.presence = (
+            SharedStore(engine.database),
+            Presence(Signals(engine.database.fleet, "shared")),
+        )
         self.watched: list[Space] = []
 
     async def run_of(self, owner: str, root: int, root_turn: int) -> int:
@@ -40,7 +44,7 @@ class SharedMemory:
             try:
                 return await uninterrupted(self.store.put(space, write, limits))
             finally:
-                self.presence.changed(space.owner).fire()
+                self.presence.changes.fire(space.owner)
 
     async def get(self, space: Space, key: str) -> Value | None:
         with self._counting(space, "reads"):
@@ -61,7 +65,7 @@ class SharedMemory:
 
     async def follow(self, space: Space, cursor: int) -> AsyncGenerator[Value, None]:
         """Each key that is written, as it is by then."""
-        signal = self.presence.changed(space.owner)
+        signal = self.presence.changes.of(space.owner)
         while True:
             changed = signal.next()
             if found := await self.store.written_after(space, cursor):

@@ -13,8 +13,8 @@ from treadle.core.records import SessionKey, SessionRecord, digest_of
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes
 from treadle.runtime.budgets import SPENT
+from treadle.runtime.endings import CANCELLED
 from treadle.runtime.engine import Engine
-from treadle.runtime.lifecycle import CANCELLED
 from treadle.runtime.turn import Turn
 from treadle.store.messaging.letters import RUN_GONE, Exchange, Letter, LetterStore, run_gone
 from treadle.store.messaging.shared import Space, Write
@@ -100,22 +100,26 @@ class Post:
     async def serve(self) -> None:
         """Takes up what the last process left, and what could not be delivered at once."""
         try:
-            while True:
-                self._is_behind.clear()
-                try:
-                    number = 0
-                    while found := await self.store.unsettled(number):
-                        number = found[-1][0]
-                        for _, letter in found:
-                            self._follow(letter)
-                except TreadleError as error:
-                    log.error("cannot read the teams' messages", why=error.loggable)
-                    self._is_behind.set()
-                await self._is_behind.wait()
-                await asyncio.sleep(_RETRY_SECONDS)
+            await self._engine.database.fleet.alone("letters", self._keep_taking_up)
         finally:
             self._is_closed = True
             await cancel_and_wait(self._followers.values())
+
+    async def _keep_taking_up(self) -> None:
+        while True:
+            self._is_behind.clear()
+            try:
+                number = 0
+                while found := await self.store.unsettled(number):
+                    number = found[-1][0]
+                    for _, letter in found:
+                        self._follow(letter)
+            except TreadleError as error:
+                log.error("cannot read the teams' messages", why=error.loggable)
+                self._is_behind.set()
+            if not self._engine.database.fleet.is_shared:  # a replica that dies tells nobody
+                await self._is_behind.wait()
+            await asyncio.sleep(_RETRY_SECONDS)
 
     def _follow(self, letter: Letter) -> None:
         if not (self._is_closed or letter.key in self._followers):

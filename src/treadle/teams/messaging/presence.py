@@ -2,24 +2,19 @@
 
 import time
 from collections import Counter, OrderedDict
-from weakref import WeakValueDictionary
 
 from treadle.core.errors import Code, TreadleError
-from treadle.core.signal import Signal
+from treadle.store.fleet import Signals
 
 MOST_STREAMS = 100  # of one user and kind
 _COUNTED = 20_000
 
 
 class Presence:
-    def __init__(self) -> None:
-        self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
+    def __init__(self, changes: Signals) -> None:
+        self.changes = changes  # by owner
         self._counts: OrderedDict[tuple[str, object], Counter[str]] = OrderedDict()
         self._is_closed = False
-
-    def changed(self, owner: str) -> Signal:
-        """It lives for as long as a reader holds it."""
-        return self._signals.setdefault(owner, Signal())
 
     def count(self, owner: str, subject: object, what: str) -> None:
         counts = self._counts.setdefault((owner, subject), Counter())
@@ -43,8 +38,7 @@ class Presence:
     def close(self) -> None:
         """Readers end once they have caught up."""
         self._is_closed = True
-        for signal in self._signals.values():
-            signal.fire()
+        self.changes.fire_here()
 
 
 def require_room(streams: int) -> None:

@@ -13,6 +13,7 @@ from treadle.core.units import DAY
 from treadle.registry.registry import Registry
 from treadle.runtime.deployment import Deployment
 from treadle.store.schedules import ScheduleStore
+from treadle.store.scope import as_server
 from treadle.teams.schedules import rules
 
 _KEPT_SECONDS = 7 * DAY
@@ -32,7 +33,8 @@ class FileSchedules:
         async with self._lock:
             if self._stale is None or self._stale.is_set():
                 stale = self._registry.changed.next()
-                await self._sync()
+                with as_server():
+                    await self._sync()
                 self._stale = stale
         return list(self._wanted.values())
 

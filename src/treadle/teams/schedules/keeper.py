@@ -13,11 +13,11 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import digest_of
 from treadle.core.schedules import Event, Firing, Schedule
-from treadle.core.signal import Signal
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes, well_formed
 from treadle.knowledge.faculty import Blueprint, Faculty, Site, World
 from treadle.spec.schedule import EVENT_TEXT, EVENT_TOPIC, VARIABLE_BYTES
+from treadle.store.fleet import Signals
 from treadle.store.removal import Choice
 from treadle.store.schedules import ScheduleStore
 from treadle.teams.keeper import TeamKeeper
@@ -37,7 +37,11 @@ class ScheduleKeeper(TeamKeeper):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.clock: Callable[[], float] = time.time
-        self.changed = Signal()  # fire it when a slot may have come nearer
+
+    @cached_property
+    def changes(self) -> Signals:
+        """Fire its "" when a slot may have come nearer."""
+        return Signals(self.site.database.fleet, "schedules")
 
     @cached_property
     def store(self) -> ScheduleStore:
@@ -71,8 +75,12 @@ class ScheduleKeeper(TeamKeeper):
             await self._launcher.aclose()
 
     async def serve(self) -> None:
+        await self.site.database.fleet.alone("schedules", self._keep_looking)
+
+    async def _keep_looking(self) -> None:
+        changed = self.changes.of("")
         while True:
-            changes = self.changed.next(), self.engine.registry.changed.next()
+            changes = changed.next(), self.engine.registry.changed.next()
             seconds: float = _RETRY_SECONDS
             try:
                 seconds = await self.look()

@@ -146,9 +146,8 @@ class Methods:
         if state in tasks.OPEN or state in _NEVER:
             running = [
                 TurnRecord(turn.session, turn.number)
-                for turn in reversed(engine.runtime.turns_of(self.agent_id))
-                if turn.session.owner == owner
-                and request.context_id in ("", turn.session.id)
+                for turn in reversed(await engine.runtime.turns_of(self.agent_id, owner))
+                if request.context_id in ("", turn.session.id)
                 and turn.question.key.startswith(prefix)
                 and tasks.state_of(turn) == state
             ]

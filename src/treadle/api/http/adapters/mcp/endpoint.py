@@ -12,7 +12,7 @@ from treadle.api.http.adapters.mcp.tools import AgentTools, Running, running_nam
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
 from treadle.core.logs import silence
-from treadle.runtime.lifecycle import CANCELLED
+from treadle.runtime.endings import CANCELLED
 
 _VERSION = version("treadle")
 silence("mcp")

@@ -1,0 +1,33 @@
+"""Opening the database that the settings name."""
+
+from importlib.util import find_spec
+
+from treadle.core.errors import StartupError
+from treadle.core.logs import log
+from treadle.spec.settings import Settings
+from treadle.store.database import Database
+from treadle.store.keys import DatabaseKey, find_key
+from treadle.store.opening import FILE_NAME
+from treadle.store.sqlite import SqliteDatabase
+
+
+def open_database(settings: Settings) -> Database:
+    """Blocks while it makes or migrates it. Raises StartupError."""
+    storage, path = settings.spec.storage, settings.data / FILE_NAME
+    if not storage.is_postgres:
+        key = find_key(storage.sqlite, settings.environ, path)
+        if key is None:
+            log.warning("the database is not encrypted, as storage.sqlite.encrypt is false")
+        return SqliteDatabase(path, key)
+    if not find_spec("psycopg"):
+        raise StartupError(
+            "PostgreSQL needs an extra. In Treadle's folder: pip install '.[postgres]'"
+        )
+    from treadle.store.postgres.database import PostgresDatabase
+
+    def key_for(is_new: bool) -> DatabaseKey:
+        key = find_key(storage.sqlite, settings.environ, path, may_make=is_new)
+        assert key is not None
+        return key
+
+    return PostgresDatabase(storage.postgres, key_for)
