@@ -90,8 +90,9 @@ async def test_a_draft_is_approved_checked_mended_and_retired(server):
     asked = await propose(server, "create_agent", config=wrong)
     shown = json.loads(asked.arguments_json)
 
-    assert shown["config"] == wrong and asked.question.endswith(f"\n\n{wrong}")
-    assert shown["widenings"] == ["New tool: http_request.", "May reach any public host."]
+    assert sorted(shown) == ["action", "name", "replaces", "revision"]  # so no client repeats it
+    assert asked.question.endswith(f"\n\n{wrong}")
+    assert "\n- May reach any public host.\n" in asked.question
     assert asked.question.startswith('Create the agent "greeter"?\n- New tool: http_request.')
     assert 'warning: unknown key "odd"' in asked.question
     assert "greeter" not in await server.agents()
@@ -172,6 +173,14 @@ async def test_a_preset_and_a_workflow_of_it_are_deployed(server):
     assert '"name":"chain"' in await manage(server, "list", type="workflow")
     spec["stages"] = [{"agent_id": "chain"}]
     assert "runs itself" in await manage(server, "update_workflow", config=flow)
+
+
+@pytest.mark.slow
+async def test_a_list_of_grants_cannot_push_the_file_out_of_the_approval(server):
+    hosts = ",".join(f"h{number}.test" for number in range(3000))
+    draft = agent_file("new", tools=["http_request"]) + f"  config: {{allowed_domains: [{hosts}]}}"
+
+    assert "more than a person can read" in await manage(server, "create_agent", config=draft)
 
 
 def creating(**spec):

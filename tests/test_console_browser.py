@@ -14,7 +14,7 @@ from sharing_support import module_fixture, shares_server
 from support import ROOT, agent_file
 from workflow_support import line, workflows
 
-from treadle._proto.treadle.v1 import access_pb2, agents_pb2, runs_pb2
+from treadle._proto.treadle.v1 import access_pb2, agents_pb2, deployments_pb2, runs_pb2
 from treadle.testing import Failure, Reply, call, eventually
 
 pytestmark = [pytest.mark.slow, shares_server]
@@ -68,6 +68,8 @@ async def server(browser, tmp_path_factory):
         "agents/shipper.yaml": agent_file(
             "shipper", tools={"custom": [{"implementation": "tools/echo.py:ship"}]}
         ),
+        "agents/author.yaml": agent_file("author", tools=["agent_management"]),
+        "agents/raced.yaml": agent_file("raced", "First."),
         "tools/echo.py": ECHO,
     }
     async with team_server(tmp_path_factory.mktemp("console"), files, http=True) as server:
@@ -215,6 +217,52 @@ async def test_a_held_call_is_approved_in_the_chat(page, server):
     await expect(page.locator(".approval")).to_contain_text("Decided by pat")
 
 
+async def test_a_drafted_agent_is_shown_once_and_whole_and_goes_live(page, server):
+    draft = agent_file("drafted", tools=["contact_human"]) + f"\n# {MARKUP} {'long ' * 5000}end\n"
+    order = call("agent_management", {"action": "create_agent", "config": draft})
+    turn = await held(server, "ada", order, "author")
+    await enter(page, server, "pat", "approvals")
+
+    await expect(page.locator(".question")).to_contain_text("New tool: contact_human.")
+    lines = page.locator(".approval .line > :last-child")
+    assert await lines.all_text_contents() == draft.splitlines()
+    assert (await page.locator(".approval").text_content()).count("apiVersion") == 1
+    await button(page, "Approve").click()
+    await server.clients["ada"].wait(turn.id)
+    assert await live_file(server, "drafted") == draft
+
+
+async def test_only_a_number_that_would_be_rounded_leaves_arguments_as_json(page, server):
+    digits = 12345678123456789
+    server.model.will(
+        call("find_order", {"order": f'"{digits}'}), call("find_order", {"order": digits})
+    )
+    await enter(page, server, "ada", "chat?agent=support")
+    await say(page, "Find it")
+
+    await expect(page.locator(".reply")).to_have_text("Done.")
+    await expect(page.locator(".step .pairs")).to_have_text(f'order"{digits}')
+    await expect(page.locator(".step .inside").last).to_contain_text(f'{{"order": {digits}}}')
+
+
+async def test_a_link_cannot_hide_or_reverse_its_host(page, server):
+    server.model.will("https://a.test/ https://a.test@b.test/ \u202e[docs\u202e](https://c.test/)")
+    await enter(page, server, "ada", "chat")
+    await say(page, "Links")
+
+    await expect(page.locator(".reply .muted")).to_have_text(["(b.test)", "(c.test)"])
+    lefts = await page.locator(".reply .muted").last.evaluate("""shown => {
+        const texts = document.createTreeWalker(shown, NodeFilter.SHOW_TEXT), range = new Range();
+        while (texts.nextNode() && !texts.currentNode.data.includes("c.test"));
+        return [2, 3].map(at => {
+            range.setStart(texts.currentNode, at);
+            range.setEnd(texts.currentNode, at + 1);
+            return range.getBoundingClientRect().left;
+        });
+    }""")
+    assert lefts[0] < lefts[1]
+
+
 async def test_the_inbox_fills_by_itself_and_decides_for_other_users(page, server):
     await enter(page, server, "pat", "approvals")
     await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -277,6 +325,9 @@ async def test_a_rollback_shows_its_diff_and_waits_for_a_yes(page, server):
     await deploy(server, "edited", "agents/edited.yaml", second)
     await enter(page, server, "olga", "agents")
     await expect(page.locator(".problems")).to_contain_text("agents/typo.yaml:7")
+    await go(page, "agents/typo", "typo")
+    await expect(page.locator(".figures")).to_contain_text("No file was accepted")
+    await page.go_back()
     await page.get_by_role("link", name="edited", exact=True).click()
     await expect(page.locator("del")).to_contain_text("First.")
     await expect(page.locator(".notice.warn")).to_contain_text("contact_human")
@@ -312,8 +363,11 @@ async def test_a_failed_check_is_shown_and_canaries_are_withdrawn_and_promoted(p
     server.write("agents/tried.yaml", edit("one"))
     await eventually(lambda: shows("0 of 50 turns"))
     await button(page, "Withdraw canary").click()
-    await button(page, "Withdraw").click()
-    await expect(page.get_by_text("Taken out of service")).to_be_visible()
+    async with page.expect_request("**/*:rollback") as sent:
+        await button(page, "Withdraw").click()
+    live = await page.locator(".figures .hash").first.get_attribute("title")
+    assert (await sent.value).post_data_json == {"revision": live}
+    await expect(button(page, "Withdraw canary")).to_have_count(0)
 
     server.write("agents/tried.yaml", edit("Done"))
     await eventually(lambda: shows("0 of 50 turns"))
@@ -321,6 +375,38 @@ async def test_a_failed_check_is_shown_and_canaries_are_withdrawn_and_promoted(p
     await button(page.get_by_role("dialog"), "Promote").click()
     await expect(page.get_by_text("Nothing is on its way")).to_be_visible()
     assert await live_file(server, "tried") == edit("Done")
+
+
+async def test_a_dialog_acts_only_on_the_revision_that_it_showed(page, server):
+    async def offer(stage, prompt, **spec):
+        async def has_arrived():
+            wanted = deployments_pb2.GetDeploymentRequest(agent_id="raced")
+            now = (await server.clients["olga"].deployments.GetDeployment(wanted)).deployment
+            return now.stage == stage and now.candidate not in seen and now.candidate
+
+        server.write("agents/raced.yaml", agent_file("raced", prompt, **spec))
+        seen.append(await eventually(has_arrived))
+
+    async def replace_the_canary(route):
+        await offer("canary", "Fourth.", rollout={"share": 0.5})
+        await route.continue_()
+
+    page.expected, seen, dialog = ["409"], [], page.get_by_role("dialog")
+    await deploy(server, "raced", "agents/raced.yaml", agent_file("raced", "Second."))
+    await offer("canary", "Third.", rollout={"share": 0.5})
+    await enter(page, server, "olga", "agents/raced")
+    await page.route("**/*:promote", replace_the_canary)
+    await button(page, "Promote").click()
+    await button(dialog, "Promote").click()
+    await expect(dialog).to_contain_text("not the canary")
+
+    await offer("failed", "Fifth.", checks=[{"name": "x", "input": "Hi", "expect": {"calls": "x"}}])
+    await page.reload()
+    await button(page, "Roll back").click()
+    await expect(dialog).to_contain_text(f"The candidate {seen[-1][:8]} is dropped too.")
+    await button(dialog, "Roll back").click()
+    await expect(page.get_by_text("Nothing is on its way")).to_be_visible()
+    assert "First." in await live_file(server, "raced")
 
 
 async def test_markup_stays_text_and_long_text_breaks_no_layout(page, server):

@@ -18,7 +18,7 @@ from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 from treadle.runtime.widening import one_line
 from treadle.teams.authoring.bounds import TOOL, require_other
-from treadle.teams.authoring.drafts import Draft, planned, slot_named
+from treadle.teams.authoring.drafts import MAX_BYTES, Draft, planned, slot_named
 from treadle.tools.policy import Policy
 
 _LONGEST_WAIT_SECONDS = 120
@@ -69,7 +69,10 @@ class Change:
         heading = f'{action.replace("_", " the ").capitalize()} "{built.name}"?'
         listing = "".join(f"\n- {each}" for each in grants) or " It gains no tool or permission."
         listing += "".join(f"\n- {one_line(each)}" for each in draft.warnings)
-        shown = {"action": action, "revision": digest, "widenings": grants, "config": text}
+        if len(listing.encode()) > MAX_BYTES:  # clients would cut the file that follows it
+            raise ToolError("invalid_config: it grants more than a person can read. Grant less.")
+        # Clients show the question and the arguments, so the revision stands for the text there.
+        shown = {"action": action, "revision": digest}
         approver = await self._approved(
             built.name, draft.slot, f"{heading}{listing}\n\n{text}", shown
         )

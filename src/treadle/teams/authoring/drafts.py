@@ -26,7 +26,7 @@ from treadle.teams.authoring import bounds
 from treadle.teams.authoring.masking import MASK
 
 Config = str | dict[str, Any]
-_MAX_BYTES = 64 * 1024  # which a person can read, and every client shows whole
+MAX_BYTES = 64 * 1024  # which a person can read, and every client shows whole
 _MAX_PROBLEMS = 30
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _UNNAMED = "draft.yaml"
@@ -51,8 +51,8 @@ def as_text(config: Config | None) -> str:
         raise ToolError("invalid_arguments: give the whole file in config, as YAML text.")
     if isinstance(config, dict):
         config = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    if len(config.encode()) > _MAX_BYTES:
-        raise ToolError(f"invalid_arguments: config may take {_MAX_BYTES:,} bytes. Shorten it.")
+    if len(config.encode()) > MAX_BYTES:
+        raise ToolError(f"invalid_arguments: config may take {MAX_BYTES:,} bytes. Shorten it.")
     return config.replace("\r\n", "\n")
 
 

@@ -124,11 +124,14 @@ function span(whole, { code, escaped, label, target, bare, strong, em }) {
 
 function outsideLink(target, label) {
   if (!/^https?:\/\//i.test(target) || !URL.canParse(target)) return null;
-  const { href, host } = new URL(target);
+  const { href, host, origin } = new URL(target);
   const link = h(
     "a",
     { href, title: href, target: "_blank", rel: "noopener noreferrer" },
     label || target,
   );
-  return [link, label && h("span.muted", ` (${host})`)]; // as a label can claim any address
+  // A label can claim any address, and so can what stands before an @ or a look-alike letter.
+  const isPlain = !label && target.startsWith(origin);
+  // The text around a bdi cannot reverse it.
+  return [h("bdi", link), !isPlain && h("span.muted", " (", h("bdi", host), ")")];
 }

@@ -5,6 +5,7 @@ import { h, redraw } from "../lib/dom.js";
 import { visible, word } from "../lib/format.js";
 import { inbox } from "../lib/inbox.js";
 import { address, announce, badge, button, facts, failure, field, link, time } from "../lib/ui.js";
+import { numbered } from "./diff.js";
 import { fields } from "./values.js";
 
 // The first choice is the main one.
@@ -41,7 +42,7 @@ export function approvalCard(approval, caller, { withOrigin = false } = {}) {
     { tabindex: -1 },
     h("header", title, state),
     withOrigin && origin(approval, caller),
-    approval.question !== `Run ${approval.tool}?` && h("p.question", visible(approval.question)),
+    question(approval),
     word(approval.kind) !== "question" && fields(approval.argumentsJson),
     foot,
   );
@@ -56,6 +57,14 @@ export function approvalCard(approval, caller, { withOrigin = false } = {}) {
 
   settle(approval);
   return { node, settle };
+}
+
+/** That of agent_management ends in a file, after an empty line. */
+function question({ tool, question = "" }) {
+  if (question === `Run ${tool}?`) return null;
+  const end = tool === "agent_management" ? question.indexOf("\n\n") : -1;
+  if (end < 0) return h("p.question", visible(question));
+  return [h("p.question", visible(question.slice(0, end))), numbered(question.slice(end + 2))];
 }
 
 function origin({ user, sessionId, askedAt, expiresAt, verdict }, caller) {

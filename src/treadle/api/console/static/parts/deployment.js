@@ -16,7 +16,8 @@ const STAGES = {
 
 export function standing({ live, disk, source, candidate, stage, note, errors = [] }) {
   const isTrouble = stage === "failed" || stage === "withdrawn";
-  const onDisk = source && (disk === live ? source : `${source} is not what is live`);
+  const ofFile = source && (disk === live ? source : `${source} is not what is live`);
+  const onDisk = ofFile || (errors.length && !live ? "No file was accepted" : "It has no file");
   const items = errors.map((error) => h("li", h("code", error)));
   return [
     items.length > 0 &&
@@ -43,7 +44,7 @@ export function standing({ live, disk, source, candidate, stage, note, errors = 
         candidate ? [hash(candidate), badge(stage)] : muted("None"),
         STAGES[stage] ?? "Nothing is on its way",
       ],
-      ["On disk", disk ? hash(disk) : muted("None"), onDisk || "It has no file"],
+      ["On disk", disk ? hash(disk) : muted("None"), onDisk],
     ),
   ];
 }

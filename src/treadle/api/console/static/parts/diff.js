@@ -17,6 +17,13 @@ export function diffView(diff) {
   return [widenings(diff), diff.files.map(fileView)];
 }
 
+/** A whole file. The numbers tell a new line from one that was wrapped. */
+export function numbered(text) {
+  const row = (line, at) =>
+    h("div.line", h("span.number", { "aria-hidden": "true" }, at + 1), h("span", visible(line)));
+  return h("div.diff.whole", text.replace(/\n$/, "").split("\n").map(row));
+}
+
 function fileView({ path, change, diff = "" }) {
   const lines = diff.replace(/\n$/, "").split("\n");
   let [before, after] = [0, 0];

@@ -8,6 +8,9 @@ import { diffView, widenings } from "./diff.js";
 
 const pathOf = ({ agentId }) => route`treadle/v1/agents/${agentId}`;
 
+/** Always with the revision that the dialog showed, as the server's default may have changed. */
+const makeLive = (deployment, how, revision) => post(`${pathOf(deployment)}:${how}`, { revision });
+
 async function diffFromLive(deployment, toRevision, signal) {
   const wanted = { fromRevision: deployment.live, toRevision };
   return (await get(`${pathOf(deployment)}/diff`, wanted, { signal })).diff;
@@ -15,13 +18,14 @@ async function diffFromLive(deployment, toRevision, signal) {
 
 export async function rollBack(deployment, signal, revision = deployment.previous) {
   const effect = [hash(revision), " goes live at once, in place of ", hash(deployment.live)];
+  const { candidate } = deployment;
+  const dropped = candidate && h("p", "The candidate ", hash(candidate), " is dropped too.");
   const diff = diffView(await diffFromLive(deployment, revision, signal));
   return confirmed({
     title: `Roll back ${deployment.name}?`,
-    content: [h("p", effect, ". That holds until the agent's file changes."), diff],
+    content: [h("p", effect, ". That holds until the agent's file changes."), dropped, diff],
     verb: "Roll back",
-    act: () =>
-      post(`${pathOf(deployment)}:rollback`, { revision }).then(() => announce("Rolled back.")),
+    act: () => makeLive(deployment, "rollback", revision).then(() => announce("Rolled back.")),
     signal,
   });
 }
@@ -32,7 +36,15 @@ export function withdraw(deployment, signal) {
     title: `Withdraw the canary of ${deployment.name}?`,
     content: h("p", hash(deployment.candidate), effect),
     verb: "Withdraw",
-    act: () => endCanary(deployment, "rollback").then(() => announce("Withdrawn.")),
+    act: async () => {
+      // The call cannot name the canary, and would drop a newer one just as well.
+      const { deployment: now } = await get(`${pathOf(deployment)}/deployment`);
+      if (now.candidate !== deployment.candidate || now.stage !== "canary") {
+        throw new Error("That canary has ended meanwhile, so nothing was changed.");
+      }
+      await makeLive(deployment, "rollback", deployment.live);
+      announce("Withdrawn.");
+    },
     signal,
   });
 }
@@ -44,16 +56,8 @@ export async function promote(deployment, signal) {
     title: `Promote ${deployment.name}?`,
     content: [h("p", hash(deployment.candidate), effect), wider],
     verb: "Promote",
-    act: () => endCanary(deployment, "promote").then(() => announce("Promoted.")),
+    act: () =>
+      makeLive(deployment, "promote", deployment.candidate).then(() => announce("Promoted.")),
     signal,
   });
-}
-
-/** Neither call names the canary, which may have ended or been replaced while the dialog was open. */
-async function endCanary(shown, how) {
-  const { deployment } = await get(`${pathOf(shown)}/deployment`);
-  if (deployment.candidate !== shown.candidate || deployment.stage !== "canary") {
-    throw new Error("That canary has ended meanwhile, so nothing was changed.");
-  }
-  await post(`${pathOf(shown)}:${how}`);
 }

@@ -34,7 +34,8 @@ export function pairs(entries) {
 }
 
 export function objectIn(json) {
-  if (/\d{16}/.test(json)) return null; // JavaScript would round it
+  const withoutTexts = json.replace(/\\./g, "").replace(/"[^"]*"/g, "");
+  if (/\d{16}/.test(withoutTexts)) return null; // JavaScript would round such a number
   try {
     const value = JSON.parse(json);
     return Object.getPrototypeOf(value) === Object.prototype ? value : null;
