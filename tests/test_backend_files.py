@@ -7,7 +7,7 @@ import pytest
 from backend_support import Tools, compiler_for, survey
 from support import agent_file, outside_folder
 
-from treadle.spec.problems import SpecError
+from treadle.core.errors import TreadleError
 from treadle.validation import validate
 
 HEAD = "apiVersion: loom/v1\nkind: Backend\nname: b\n"  # three lines
@@ -94,8 +94,8 @@ def test_an_agent_sent_by_rpc_gets_no_program_outside_file_or_variable(tmp_path,
     compiler, look = compiler_for(tmp_path, SECRET="hunter2")
     text = agent_file(backend={"type": kind, "config": config})
 
-    with pytest.raises(SpecError, match=r"sent by RPC|may not read"):
-        compiler.compile_sent("sent.yaml", text.encode(), look)
+    with pytest.raises(TreadleError, match=r"sent by RPC|may not read"):
+        compiler.plan({"sent.yaml": text.encode()}, look).require_built()
 
 
 def test_the_server_imports_no_library_of_a_tool_before_it_is_used():

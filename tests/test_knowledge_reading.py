@@ -8,6 +8,7 @@ from knowledge_support import RETURNS
 from support import agent_file
 from test_documents import pdf
 
+from treadle.core.errors import TreadleError
 from treadle.knowledge.documents.chunking import Cutter
 from treadle.knowledge.documents.globs import Globs
 from treadle.knowledge.documents.reading import content_of
@@ -112,5 +113,5 @@ def test_wrong_keys_are_explained(tmp_path, knowledge, expected):
 
 def test_an_agent_that_is_sent_names_only_folders_of_the_project(tmp_path):
     compiler, look = compiler_for(tmp_path)
-    with pytest.raises(SpecError, match="only name a folder of the project"):
-        compiler.compile_sent("a.yaml", agent_file(knowledge=["../other"]).encode(), look)
+    with pytest.raises(TreadleError, match="only name a folder of the project"):
+        compiler.plan({"a.yaml": agent_file(knowledge=["../other"]).encode()}, look).require_built()

@@ -1,5 +1,7 @@
 """treadle approvals."""
 
+from textwrap import indent
+
 import click
 
 from treadle.cli.json_output import say_json
@@ -36,6 +38,10 @@ async def list_approvals(
         say_json(listed)
     elif listed:
         say_table(("ID", "USER", "TURN", "AGENT", "STATE", "ASKS"), map(_row, listed))
+        for each in listed:
+            if "\n" in each.question.strip():  # such as a file, which one line would garble
+                say(f"\n{each.id} asks:", bold=True)
+                say(indent(each.question, "  "))
     else:
         note("Nothing was asked." if with_decided else "Nothing waits for a person.")
 

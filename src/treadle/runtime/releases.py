@@ -75,13 +75,13 @@ class Releases:
 
     async def roll_back(self, reference: str, revision: str, by: str) -> Slot[Deployment]:
         record, events = await self._history(reference)
-        if record.stage == "canary" and not revision:
-            return await self._end_canary(record, by, promote=False)
         if record.stage and record.revision:  # the newest change is the candidate, so that goes
             revision = revision or "live"
         digest = (
             _called(record, events, revision) if revision else previous(events, record.revision)
         )
+        if record.stage == "canary" and digest == record.revision:
+            return await self._end_canary(record, by, promote=False)
         if not digest:
             message = f'"{record.name}" has no earlier revision. `treadle agents stop` stops it.'
             raise TreadleError(Code.FAILED_PRECONDITION, message)
