@@ -10,7 +10,7 @@ import stat
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -62,33 +62,63 @@ def _not_as_root(programs, folder):
     return [], {"user": "nobody", "extra_groups": []}
 
 
+class Postgres:
+    """It blocks. Without `is_durable`, it spares the disk its syncs."""
+
+    def __init__(self, folder, *, is_durable=False, settings=()):
+        debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+        self.programs, port = program("initdb", *debian).parent, free_port()
+        self.url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+        before, user = _not_as_root(self.programs, folder)
+        (folder / "password").write_text(PASSWORD)
+        (folder / "password").chmod(0o644)
+        self.folder, self._running = folder, ExitStack()
+        self._options = {"cwd": folder, "env": {"LC_ALL": "C", "PATH": os.defpath}, **user}
+        setup = "-D data -U postgres -A scram-sha-256 --pwfile password -E UTF8 --no-sync"
+        initdb = [*before, self.programs / "initdb", *setup.split()]
+        subprocess.run(initdb, check=True, capture_output=True, **self._options)
+        flags = f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c max_connections=400"
+        self._command = [
+            *before,
+            self.programs / "postgres",
+            *flags.split(),
+            *["-F"] * (not is_durable),
+        ]
+        self._command += [word for each in settings for word in ("-c", each)]
+
+    @property
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
+    def start(self):
+        log, ready = self.folder / "log", "ready to accept connections"
+        self._running.enter_context(
+            running(self._command, log, ready, signal.SIGINT, **self._options)
+        )
+
+    def stop(self, *, crash=False):
+        """After a crash, the next start replays its log."""
+        if crash:
+            os.kill(self.pid, signal.SIGQUIT)
+        self._running.close()
+
+
+@contextmanager
+def own_postgres(**options):
+    with tempfile.TemporaryDirectory(prefix="postgres-", dir=options.pop("under", None)) as name:
+        postgres = Postgres(Path(name), **options)
+        try:
+            postgres.start()
+            yield postgres
+        finally:
+            postgres.stop()
+
+
 @contextmanager
 def postgres_server():
     """Yields the URL of an empty database, for its superuser."""
-    debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
-    programs, port = program("initdb", *debian).parent, free_port()
-    with tempfile.TemporaryDirectory(prefix="postgres-") as name:
-        folder = Path(name)
-        before, user = _not_as_root(programs, folder)
-        (folder / "password").write_text(PASSWORD)
-        (folder / "password").chmod(0o644)
-        options = {"cwd": folder, "env": {"LC_ALL": "C", "PATH": os.defpath}, **user}
-        setup = "-D data -U postgres -A scram-sha-256 --pwfile password -E UTF8 --no-sync"
-        subprocess.run(
-            [*before, programs / "initdb", *setup.split()],
-            check=True,
-            capture_output=True,
-            **options,
-        )
-        flags = (
-            f"-D data -F -h 127.0.0.1 -p {port} -c unix_socket_directories= -c max_connections=400"
-        )
-        command, ready = (
-            [*before, programs / "postgres", *flags.split()],
-            "ready to accept connections",
-        )
-        with running(command, folder / "log", ready, signal.SIGINT, **options):
-            yield f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+    with own_postgres() as postgres:
+        yield postgres.url
 
 
 def ordinary_user(superuser_url):
