@@ -4,13 +4,14 @@
 #
 # The server starts only with authentication, or with --insecure. To make the first key, end that
 # command with: keys create --data /data --user NAME --role operator
+# For PostgreSQL, add --env TREADLE_DATABASE, and for several cores --env TREADLE_WORKERS=4.
 # The stop timeout outlasts the 25 seconds that running turns get; Docker's default does not.
 
 ARG PYTHON_VERSION=3.11
 
 FROM python:${PYTHON_VERSION}-slim AS build
-# Comma-separated. Empty gives a smaller image, for remote models only.
-ARG EXTRAS=local
+# Comma-separated. Without `local` the image is smaller, and for remote models only.
+ARG EXTRAS=local,postgres
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src

@@ -13,12 +13,15 @@ from treadle.api.grpc.server import GrpcListener
 from treadle.api.rpcs.status import Addresses
 from treadle.api.surface import Surface
 from treadle.api.tls.certificates import certificates_for
+from treadle.api.worker_metrics import answering_workers
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log
-from treadle.core.tasks import cancel_and_wait
+from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.runtime.engine import Engine
+from treadle.spec.worker import is_worker, whole_data
 from treadle.store.api_keys import KeyStore
 from treadle.store.audit import AuditStore
+from treadle.store.marker import mark
 from treadle.teams.teams import serve_teams
 
 if TYPE_CHECKING:
@@ -40,6 +43,10 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
         stack.push_async_callback(gate.aclose)
         tls = None if socket else await stack.enter_async_context(certificates_for(settings))
         surface = Surface(engine, gate, tls)
+        if is_worker(settings):
+            await stack.enter_async_context(answering_workers(engine))
+        if settings.spec.storage.is_postgres:
+            await in_daemon_thread(lambda: mark(whole_data(settings), engine.database.location))
         try:
             await ring.load()
             if not socket:

@@ -1,4 +1,4 @@
-"""treadle db, and those of its commands that work on the store's file."""
+"""treadle db, and those of its commands that open the store themselves."""
 
 import functools
 from collections.abc import Callable
@@ -9,19 +9,22 @@ from typing import Any
 
 import click
 
+from treadle.cli import db_postgres
 from treadle.cli.confirming import confirm, destructive
+from treadle.cli.db_copy import copy
 from treadle.cli.json_output import say_json
 from treadle.cli.options import json_option, wants_json
 from treadle.cli.output import CommandError, counted, local_time, note, say, say_fields
-from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
 from treadle.cli.removing import erase, prune
 from treadle.cli.user_export import export
-from treadle.spec.settings import Settings, load_settings
+from treadle.spec.settings import Settings
 from treadle.store import maintenance, verifying
 from treadle.store.connection import size_of, wal_of
 from treadle.store.drafts import dated_name, sync
+from treadle.store.finding import has_store, location_of, no_store
 from treadle.store.keys import DatabaseKey, find_key, read_key_file
-from treadle.store.opening import FILE_NAME, is_unmade
+from treadle.store.opening import FILE_NAME
 from treadle.store.stats import copies_beside, stats_of
 from treadle.store.verifying import Findings
 
@@ -48,14 +51,23 @@ class Store:
     def path(self) -> Path:
         return self.settings.data / FILE_NAME
 
+    @property
+    def is_postgres(self) -> bool:
+        return self.settings.spec.storage.is_postgres
+
     @functools.cached_property
     def key(self) -> DatabaseKey | None:
         sqlite, environ = self.settings.spec.storage.sqlite, self.settings.environ
         return find_key(sqlite, environ, self.path, may_make=False)
 
+    def require(self) -> str:
+        """Returns where it is."""
+        if not has_store(self.settings):
+            raise no_store(self.settings)
+        return location_of(self.settings)
+
     def existing(self) -> tuple[Path, DatabaseKey | None]:
-        if is_unmade(self.path):
-            raise CommandError(f"There is no store at {self.path}. Name it with --dir or --data.")
+        self.require()
         return self.path, self.key
 
     def report(self, text: str, **facts: object) -> None:
@@ -66,20 +78,20 @@ class Store:
 
 
 def with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --dir, --data, --config and --json, and passes them as a Store, the first argument."""
+    """Adds the options that name a store, and --json. Passes them as the first argument."""
 
     @functools.wraps(command)
     def invoke(root: Path, data: Path | None, config: Path | None, **arguments: Any) -> None:
         with reporting_refusals():
-            command(Store(load_settings(root, data, config), wants_json()), **arguments)
+            command(Store(chosen_settings(root, data, config), wants_json()), **arguments)
 
-    return project_options(json_option(invoke))
+    return project_options(database_option(json_option(invoke)))
 
 
-@click.group(commands=[prune, export, erase])
+@click.group(commands=[prune, export, erase, copy])
 @json_option
 def db() -> None:
-    """Back up, check, restore and prune the store."""
+    """Back up, check, restore, move and prune the store."""
 
 
 @db.command()
@@ -91,6 +103,8 @@ def backup(store: Store, target: Path, force: bool) -> None:
 
     If TARGET is a folder, the file in it is named by the time.
     """
+    if store.is_postgres:
+        raise db_postgres.no_backup()
     file = dated_name(target, "treadle") if target.is_dir() else target
     findings = maintenance.back_up(*store.existing(), file, replace=force)
     store.report(f"Wrote {file}: {_contents(findings)}.", file=str(file), **asdict(findings))
@@ -105,13 +119,21 @@ def backup(store: Store, target: Path, force: bool) -> None:
 @with_store
 def verify(store: Store, file: Path | None, key_file: Path | None) -> None:
     """Check the store, or the backup FILE, and change nothing. The server may be running."""
-    path = file or store.existing()[0]
-    findings = verifying.verify(path, read_key_file(key_file) if key_file else store.key)
+    path = file or store.require()
+    if file or not store.is_postgres:
+        findings = verifying.verify(Path(path), read_key_file(key_file) if key_file else store.key)
+    elif key_file:
+        raise click.UsageError("--key-file is for a FILE. Set TREADLE_DB_KEY_FILE for the store.")
+    else:
+        from treadle.store.postgres import checking
+
+        findings = checking.verify(store.settings)
     problems = findings.damage or findings.flaws
     text = "\n".join(problems) or f"{path} is sound: {_contents(findings)}."
     store.report(text, file=str(path), is_sound=not problems, **asdict(findings))
     if findings.damage:
-        advice = "Use another backup." if file else _AFTER_DAMAGE
+        advice = db_postgres.AFTER_DAMAGE if store.is_postgres else _AFTER_DAMAGE
+        advice = "Use another backup." if file else advice
         raise CommandError(f"{path} is damaged. {advice}")
     if findings.flaws:
         raise CommandError(f"{path} has flaws. {_AFTER_FLAWS}")
@@ -124,6 +146,8 @@ def verify(store: Store, file: Path | None, key_file: Path | None) -> None:
 @with_store
 def restore(store: Store, file: Path, key_file: Path | None, dry_run: bool, yes: bool) -> None:
     """Put the backup FILE in the store's place, and keep what was there. Stop the server first."""
+    if store.is_postgres:
+        raise db_postgres.no_restore(str(file))
     path, key = store.path, store.key
     if path.exists() and file.samefile(path):
         raise CommandError(f"{file} is the store itself. Name a backup.")
@@ -154,7 +178,7 @@ def restore(store: Store, file: Path, key_file: Path | None, dry_run: bool, yes:
 @destructive
 @with_store
 def rekey(store: Store, new_key_file: Path, dry_run: bool, yes: bool) -> None:
-    """Encrypt the store with another key. Stop the server first."""
+    """Encrypt the store with another key. On SQLite, stop the server first."""
     if not new_key_file.resolve().is_file():  # a pipe's key would be gone, and the data with it
         raise CommandError(f"{new_key_file} is no ordinary file. Save the new key in one first.")
     (path, key), new_key = store.existing(), read_key_file(new_key_file)
@@ -162,24 +186,39 @@ def rekey(store: Store, new_key_file: Path, dry_run: bool, yes: bool) -> None:
         raise CommandError(f"{new_key_file} holds the key that is set already. Make another.")
     if new_key_file.resolve().is_relative_to(path.parent.resolve()):
         raise CommandError(f"{new_key_file} lies beside the data. Move it out of {path.parent}.")
-    what = f"{path} with the key in {new_key_file}"
-    with maintenance.without_server(path.parent):
+    location = location_of(store.settings)
+    what = f"{location} with the key in {new_key_file}"
+
+    def commit_to_it() -> None:
+        confirm(f"Encrypt {what}? Without that key, the data is lost.", yes)
+        _sync_key(new_key_file.resolve())
+
+    if store.is_postgres:
+        from treadle.store.postgres import visiting
+
+        visiting.try_key(store.settings)
         if not dry_run:
-            confirm(f"Encrypt {what}? Without that key, the data is lost.", yes)
-            _sync_key(new_key_file.resolve())
-            maintenance.rewrite(path, key, new_key)
-        elif damage := verifying.verify(path, key).damage:
-            raise CommandError(f"{path} is damaged: {damage[0]}. `treadle db verify` says more.")
+            commit_to_it()
+            visiting.rewrap(store.settings, new_key)
+    else:
+        with maintenance.without_server(path.parent):
+            if not dry_run:
+                commit_to_it()
+                maintenance.rewrite(path, key, new_key)
+            elif damage := verifying.verify(path, key).damage:
+                raise CommandError(f"{path} is damaged: {damage[0]}. `treadle db verify` says more.")
     text = f"{'Would encrypt' if dry_run else 'Encrypted'} {what}."
-    store.report(text, dry_run=dry_run, file=str(path))
+    store.report(text, dry_run=dry_run, file=location)
     if not dry_run:
-        note(_after_rekey(path, key), fg="yellow")
+        note(db_postgres.AFTER_REKEY if store.is_postgres else _after_rekey(path, key), fg="yellow")
 
 
 @db.command()
 @with_store
 def compact(store: Store) -> None:
     """Rewrite the store without its free space, and any scraps in that. Stop the server first."""
+    if store.is_postgres:
+        raise db_postgres.no_compacting()
     path, key = store.existing()
     with maintenance.without_server(path.parent):
         before = size_of(path) + size_of(wal_of(path))
@@ -194,7 +233,14 @@ def compact(store: Store) -> None:
 @with_store
 def stats(store: Store) -> None:
     """Show the store's size and what it holds. The server may be running."""
-    found = stats_of(*store.existing())
+    store.require()
+    if store.is_postgres:
+        from treadle.store.postgres import checking
+
+        found, free = checking.stats_of(store.settings), ""
+    else:
+        found = stats_of(store.path, store.key)
+        free = f", of which {found.free_bytes:,} are free"
     if store.as_json:
         say_json(asdict(found))
         return
@@ -204,8 +250,8 @@ def stats(store: Store) -> None:
             "Store": found.path,
             "Format": found.format,
             "Key": found.key or "none: it is not encrypted",
-            "Size": f"{found.file_bytes:,} bytes, of which {found.free_bytes:,} are free",
-            "WAL": f"{found.wal_bytes:,} bytes",
+            "Size": f"{found.file_bytes:,} bytes{free}",
+            "WAL": "" if store.is_postgres else f"{found.wal_bytes:,} bytes",
             **counts,
             "Longest idle since": local_time(found.oldest_change),
             "Old copies": ", ".join(found.copies),

@@ -11,7 +11,7 @@ import click
 
 from treadle.cli.options import json_option, wants_json
 from treadle.cli.output import counted, say
-from treadle.cli.project import project_options
+from treadle.cli.project import database_flags, database_option, project_options
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 _LOCAL_COMMAND = re.compile(r"`treadle (doctor|db verify|db restore)(?=[ `])")
@@ -19,6 +19,7 @@ _LOCAL_COMMAND = re.compile(r"`treadle (doctor|db verify|db restore)(?=[ `])")
 
 @click.command()
 @project_options
+@database_option
 @json_option
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 def doctor(root: Path, data: Path | None, config: Path | None, strict: bool) -> None:
@@ -34,7 +35,7 @@ def doctor(root: Path, data: Path | None, config: Path | None, strict: bool) -> 
     configure_logging(LoggingSpec(level="error"))
     sys.dont_write_bytecode = True  # for the modules that tool files import
     findings, as_json = [], wants_json()
-    for finding in examine(root, data, config):
+    for finding in examine(root, data, config, database_flags()):
         finding = finding._replace(fix=_with_paths(finding.fix, root, data, config))
         findings.append(finding)
         if not as_json:

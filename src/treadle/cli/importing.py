@@ -11,7 +11,7 @@ import click
 
 from treadle.cli.options import TEXT, json_option, wants_json
 from treadle.cli.output import counted, is_terminal, note, say
-from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
 
 if TYPE_CHECKING:
     from treadle.importing.importer import Summary
@@ -48,6 +48,7 @@ def importing() -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be imported, and write nothing.")
 @project_options
+@database_option
 @json_option
 def loom(
     path: Path,
@@ -61,18 +62,17 @@ def loom(
 ) -> None:
     """Import the sessions of Loom's SQLite database, or of the loom.db in a folder.
 
-    Stop Treadle's server first; Loom may keep running. PATH is only read, and no session is
-    replaced. Exits with 1 if a session was left out that needs your attention.
+    On SQLite, stop Treadle's server first; Loom may keep running. PATH is only read, and no session
+    is replaced. Exits with 1 if a session was left out that needs your attention.
     """
     from treadle.app import configure_logging
     from treadle.importing.importer import Choices, import_loom
     from treadle.spec.server import LoggingSpec
-    from treadle.spec.settings import load_settings
     from treadle.store.loom import LoomDatabase, find_loom_key
 
     configure_logging(LoggingSpec(level="warning"))
     with reporting_refusals():
-        settings = load_settings(root, data, config)
+        settings = chosen_settings(root, data, config)
         key = find_loom_key(key_file, settings.spec.storage.sqlite, settings.environ)
         with closing(LoomDatabase(path / "loom.db" if path.is_dir() else path, key)) as source:
             choices = Choices(agent, user, dry_run)

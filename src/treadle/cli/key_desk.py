@@ -13,7 +13,13 @@ from click.core import ParameterSource
 
 from treadle.cli.options import SERVER, TOKEN, json_option, server_option
 from treadle.cli.output import CommandError
-from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.project import (
+    DATABASE,
+    chosen_settings,
+    database_option,
+    project_options,
+    reporting_refusals,
+)
 from treadle.cli.remote import CallFailed, Remote, chosen_remote
 
 
@@ -31,10 +37,10 @@ class Desk:
         sources = {context.get_parameter_source(name) for name in ("root", "data", "config")}
         has_flag = SERVER in context.meta or TOKEN in context.meta
         names_server = has_flag or bool(os.environ.get("TREADLE_SERVER"))
-        has_store = ((self.data or self.root / ".treadle") / "treadle.db").exists()
-        if (ParameterSource.COMMANDLINE in sources and not has_flag) or (
-            has_store and not names_server
-        ):
+        names_store = ParameterSource.COMMANDLINE in sources or DATABASE in context.meta
+        if has_flag and DATABASE in context.meta:
+            raise click.UsageError("--database works on the store, so drop --server and --token.")
+        if (names_store and not has_flag) or (not names_server and self._has_store()):
             return self._on_store(rpc, request)
         try:
             return self.remote.run(lambda client: getattr(client.access, rpc)(request))
@@ -43,17 +49,29 @@ class Desk:
             if cause not in ("no_server", "unauthenticated"):
                 raise
             is_first_use = cause == "no_server" and is_project and not names_server
-            if not self.remote.token and (is_first_use or (cause != "no_server" and has_store)):
+            if not self.remote.token and (is_first_use or (cause != "no_server" and self._has_store())):
                 return self._on_store(rpc, request)
             other_way = "With the database key, --dir or --data alone works on the store itself."
             raise CommandError(f"{failure.message} {other_way}") from None
 
+    def _has_store(self) -> bool:
+        from treadle.spec.problems import SpecError
+        from treadle.spec.settings import load_settings
+        from treadle.store.marker import is_marked
+
+        data = self.data or self.root / ".treadle"
+        if (data / "treadle.db").exists() or is_marked(data):
+            return True
+        try:
+            return load_settings(self.root, self.data, self.config).spec.storage.is_postgres
+        except SpecError:  # which a server, or the attempt on the store, will tell of
+            return False
+
     def _on_store(self, rpc: str, request: Any) -> Any:
         from treadle.cli.key_store import on_store
-        from treadle.spec.settings import load_settings
 
         with reporting_refusals():
-            settings = load_settings(self.root, self.data, self.config)
+            settings = chosen_settings(self.root, self.data, self.config)
             return asyncio.run(on_store(settings, rpc, request))
 
 
@@ -64,4 +82,4 @@ def with_desk(command: Callable[..., None]) -> Callable[..., None]:
     def invoke(root: Path, data: Path | None, config: Path | None, **arguments: Any) -> None:
         command(Desk(chosen_remote(), root, data, config), **arguments)
 
-    return project_options(server_option(json_option(invoke)))
+    return project_options(database_option(server_option(json_option(invoke))))

@@ -34,8 +34,8 @@ def _moment(text: str) -> float:
 def keys() -> None:
     """Make, list and revoke API keys.
 
-    With --dir or --data, or in a project's folder, this works on the store itself and needs the
-    database key. With --server or --token, it calls a server as an operator.
+    With --dir, --data or --database, or in a project's folder, this works on the store itself and
+    needs the database key. With --server or --token, it calls a server as an operator.
     """
 
 

@@ -1,15 +1,20 @@
 """How the commands that run on the server's machine find a project and its store."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from treadle.cli.output import CommandError
 from treadle.core.errors import StartupError, TreadleError
 
+if TYPE_CHECKING:
+    from treadle.spec.settings import Settings
+
+DATABASE = "treadle.database"
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 dir_option = click.option(
     "--dir",
@@ -31,6 +36,42 @@ config_option = click.option(
     envvar="TREADLE_CONFIG",
     help="The server's file.  [default: DIR/treadle.yaml or DIR/looms.yaml]",
 )
+
+
+def _remember_database(context: click.Context, option: click.Parameter, url: str | None) -> None:
+    if url == "":  # a shell variable that is not set must never mean SQLite
+        raise click.BadParameter("it is empty.")
+    if url:
+        context.meta[DATABASE] = url
+
+
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    help="A postgresql:// URL, in place of the store in --data. The variable keeps a password out "
+    "of `ps`.  [default: TREADLE_DATABASE]",
+    expose_value=False,
+    callback=_remember_database,
+)
+
+
+def database_flags() -> dict[str, str]:
+    from treadle.spec import server
+
+    url = click.get_current_context().meta.get(DATABASE)
+    return {server.DATABASE: url} if url else {}
+
+
+def chosen_settings(
+    root: Path, data: Path | None, config: Path | None, flags: Mapping[str, str] | None = None
+) -> "Settings":
+    """For a command that opens the store. Raises SpecError or StartupError."""
+    from treadle.spec.settings import load_settings
+    from treadle.store.marker import require_named_store
+
+    settings = load_settings(root, data, config, {**(flags or {}), **database_flags()})
+    require_named_store(settings)
+    return settings
 
 
 def project_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,11 +2,16 @@
 
 import gc
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
+
+if TYPE_CHECKING:
+    from treadle.spec.settings import Settings
 
 
 @click.command()
@@ -26,11 +31,15 @@ from treadle.cli.project import project_options, reporting_refusals
     envvar="TREADLE_HTTP_PORT",
     help="The HTTP port; 0 turns HTTP off.  [default: 5006, or a free one with --port 0]",
 )
+@database_option
 @click.option(
-    "--database",
-    metavar="URL",
-    envvar="TREADLE_DATABASE",
-    help="A postgresql:// URL, in place of the store in --data.",
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    envvar="TREADLE_WORKERS",
+    help="Run N replicas that share the ports, to use N cores. Needs PostgreSQL and Linux. One "
+    "connection stays with one worker, so a busy client should open several.  [default: 1]",
 )
 @click.option(
     "--insecure",
@@ -40,21 +49,29 @@ from treadle.cli.project import project_options, reporting_refusals
     help="Listen beyond loopback although callers are not authenticated.",
 )
 def serve(
-    root: Path, data: Path | None, config: Path | None, database: str | None, **listener: object
+    root: Path, data: Path | None, config: Path | None, workers: int, **listener: object
 ) -> None:
     """Serve the agents of a folder until SIGTERM or Ctrl-C."""
+    run = loaded_server()
+    flags = {f"server.{key}": str(value) for key, value in listener.items() if value is not None}
+    with reporting_refusals():
+        settings = chosen_settings(root, data, config, flags)
+        if workers == 1:
+            run(settings)
+        else:
+            from treadle.cli.workers.parent import serve_with_workers
+
+            serve_with_workers(settings, workers)
+
+
+def loaded_server() -> Callable[["Settings"], None]:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures in our own words
     gc.disable()  # imports make many objects and no garbage
     import uvloop
 
     from treadle import app
-    from treadle.spec.server import DATABASE
-    from treadle.spec.settings import load_settings
 
     gc.freeze()
     gc.set_threshold(20_000, 3, 3)  # so that what a turn makes is mostly gone before a collection
     gc.enable()
-    flags = {f"server.{key}": str(value) for key, value in listener.items() if value is not None}
-    flags |= {DATABASE: database} if database else {}
-    with reporting_refusals():
-        uvloop.run(app.serve(load_settings(root, data, config, flags)))
+    return lambda settings: uvloop.run(app.serve(settings))

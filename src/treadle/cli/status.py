@@ -42,14 +42,17 @@ def status(remote: Remote, stuck_after: float | None, strict: bool) -> None:
 def _say_overview(report: pb.GetStatusResponse, address: str) -> None:
     store, uptime = report.store, span_text(report.uptime_seconds)
     turns = {field.name.replace("_", " "): count for field, count in report.turns.ListFields()}
+    room = f"{size_text(store.size_bytes)}, with {size_text(store.free_bytes)} free"
+    if store.is_postgres:
+        room = f"{size_text(store.size_bytes)} " * bool(store.size_bytes) + f"in {store.path}"
     say_fields(
         {
             "Server": f"Treadle {report.version} at {address}, up {uptime}",
             "Agents": _tally(dict(sorted(report.agents.items()))) or "none",
             "Turns": _tally(turns) or ("none open" if store.healthy else ""),
             "Store": f"{'healthy' if store.healthy else 'failing'}, "
-            f"{'encrypted' if store.encrypted else 'not encrypted'}, "
-            f"{size_text(store.size_bytes)}, with {size_text(store.free_bytes)} free",
+            f"{'encrypted' if store.encrypted else 'not encrypted'}, {room}",
+            "Replicas": f"{store.replicas} live" if store.replicas else "",
             "Models": "; ".join(f"{model.name} {_last_call(model)}" for model in report.models),
         }
     )

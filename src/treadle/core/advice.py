@@ -24,7 +24,7 @@ _BY_CAUSE = {
     "no_revision": Advice(False, "Correct the agent's file. `treadle agents` says what is wrong."),
     "revision_lost": Advice(True, "Send the message again, to run it on the live revision."),
     "crash_loop": Advice(False, "Find what stops the server, most likely the turn's last tool."),
-    "store_failed": Advice(True, "Make room on the server's disk, or repair it, and try again."),
+    "store_failed": Advice(True, "Try again once the store is back, or has room on its disk."),
     "store_damaged": Advice(False, "Stop the server, and run `treadle db verify`."),
     "suspended": Advice(True, "Send the same request with the same key once the server is back."),
     "busy": Advice(True, "Wait until the session's turn has ended, or let the message queue."),

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 from treadle.doctor.access import check_authentication, check_tls
@@ -15,16 +16,17 @@ from treadle.registry.compiler import Survey
 from treadle.runtime.deployment import Deployment
 from treadle.spec.problems import Problem, SpecError
 from treadle.spec.settings import Settings, load_settings
+from treadle.spec.variables import secrets_of
 from treadle.survey import survey_project
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # hiding shorter values would garble ordinary words
 
 
-def examine(root: Path, data: Path | None, config: Path | None) -> Iterator[Finding]:
+def examine(root: Path, data: Path | None, config: Path | None, flags: Mapping[str, str] | None = None) -> Iterator[Finding]:
     """Blocks, and yields each finding as soon as it is made."""
     try:
-        settings = load_settings(root, data, config)
+        settings = load_settings(root, data, config, flags)
     except SpecError as error:
         yield from _file_findings("settings", error.problems)
         fix = "Correct them, and run `treadle doctor` again."
@@ -92,5 +94,6 @@ def _file_findings(check: str, problems: Iterable[Problem]) -> Iterator[Finding]
 def _secrets(settings: Settings) -> list[str]:
     named = {**settings.environ, **dict(settings.spec.llm), **dict(settings.spec.storage.sqlite)}
     pairs = [*named.items(), *(pair for entry in settings.spec.providers for pair in entry)]
-    values = (str(value).strip() for name, value in pairs if _SECRET_NAME.search(name))
+    values: Iterable[str] = (str(value).strip() for name, value in pairs if _SECRET_NAME.search(name))
+    values = chain(values, secrets_of(settings.spec.storage, settings.environ))
     return sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -12,17 +12,26 @@ from treadle.doctor.findings import Finding, from_message
 from treadle.spec.settings import Settings
 from treadle.store.census import room_for
 from treadle.store.connection import schema_version
+from treadle.store.finding import require_psycopg
+from treadle.store.marker import require_named_store
 from treadle.store.keys import DatabaseKey, find_key, key_file_to_make
 from treadle.store.migrations import MIGRATIONS
 from treadle.store.opening import FILE_NAME, is_unmade
 from treadle.store.untouched import is_locked, look_at_store
 
 _CHECK_SECONDS = 20
+_ANOTHER_FOLDER = "Give this user the right to, or choose another folder with --data."
 _RESTORE = "Stop the server, run `treadle db verify`, and then `treadle db restore BACKUP`."
 
 
 def check_storage(settings: Settings) -> Iterator[Finding]:
     spec, path = settings.spec.storage.sqlite, settings.data / FILE_NAME
+    is_postgres = settings.spec.storage.is_postgres
+    try:
+        require_psycopg() if is_postgres else require_named_store(settings)
+    except StartupError as error:
+        yield from_message("store", "error", str(error), "")
+        return
     try:
         new_file = key_file_to_make(spec, settings.environ, path)
         key = None if new_file else find_key(spec, settings.environ, path, may_make=False)
@@ -31,9 +40,17 @@ def check_storage(settings: Settings) -> Iterator[Finding]:
         yield from_message("key", "error", str(error), fix)
     else:
         yield from _check_new_key(new_file) if new_file else _check_key(key, settings.data)
-        if not is_unmade(path):
+        if not (is_postgres or is_unmade(path)):
             yield from _check_store(path, key)
-    yield from _check_folder(path)
+    yield from _check_shared(settings) if is_postgres else _check_folder(path)
+
+
+def _check_shared(settings: Settings) -> Iterator[Finding]:
+    from treadle.doctor.postgres import check_postgres
+
+    yield from check_postgres(settings)
+    if not (is_locked(settings.data) or _may_write(settings.data)):
+        yield Finding("store", "error", f"Cannot write in {settings.data}.", _ANOTHER_FOLDER)
 
 
 def _check_new_key(file: Path) -> Iterator[Finding]:
@@ -86,8 +103,7 @@ def _check_folder(path: Path) -> Iterator[Finding]:
     if is_locked(folder):
         yield Finding("store", "ok", f"A server holds the lock on {folder}.")
     elif not _may_write(folder) or (os.path.exists(path) and not os.access(path, os.W_OK)):
-        fix = "Give this user the right to, or choose another folder with --data."
-        yield Finding("store", "error", f"Cannot write in {folder}.", fix)
+        yield Finding("store", "error", f"Cannot write in {folder}.", _ANOTHER_FOLDER)
     elif not is_unmade(path):
         yield Finding("store", "ok", f"No server holds the lock on {folder}.")
     else:

@@ -19,6 +19,8 @@ from treadle.importing.journal import Journal, Repair, is_time
 from treadle.importing.tool_calls import as_text, parsed
 from treadle.spec.problems import did_you_mean
 from treadle.spec.settings import Settings
+from treadle.store.choosing import open_database
+from treadle.store.finding import has_store
 from treadle.store.keys import find_key
 from treadle.store.loom import (
     LAST_MESSAGE,
@@ -26,11 +28,11 @@ from treadle.store.loom import (
     LoomDatabase,
     LoomMessage,
     LoomSession,
+    inventory_in,
     read_inventory,
 )
-from treadle.store.opening import FILE_NAME, is_unmade, lock_folder
+from treadle.store.opening import FILE_NAME, lock_folder
 from treadle.store.sessions import SessionStore
-from treadle.store.sqlite import SqliteDatabase
 from treadle.store.untouched import is_locked
 from treadle.survey import survey_project
 
@@ -83,13 +85,11 @@ async def import_loom(
     source: LoomDatabase, settings: Settings, choices: Choices, progress: Callable[[int, int], None]
 ) -> Summary:
     """Raises StartupError or TreadleError. Sessions that were stored by then stay."""
-    sqlite, path = settings.spec.storage.sqlite, settings.data / FILE_NAME
-    if not choices.dry_run and is_locked(settings.data):
+    is_shared = settings.spec.storage.is_postgres
+    if not (choices.dry_run or is_shared) and is_locked(settings.data):
         message = f"A server is running on {settings.data}. Stop it, import, and start it again."
         raise TreadleError(Code.FAILED_PRECONDITION, message)
-    existing = Inventory(set(), {}, set())
-    if not is_unmade(path):
-        existing = read_inventory(path, find_key(sqlite, settings.environ, path, may_make=False))
+    existing = _inventory(settings)
     existing.agents.update(survey_project(settings).built)
     selection = _Selection(source, choices, existing, settings.spec.storage.retention.idle_days)
     async with AsyncExitStack() as stack:
@@ -97,12 +97,26 @@ async def import_loom(
         for batch in selection.batches(progress):
             if not choices.dry_run:
                 if store is None:  # not before there is something to store
-                    stack.enter_context(lock_folder(settings.data))
-                    database = SqliteDatabase(path, find_key(sqlite, settings.environ, path))
+                    if not is_shared:
+                        stack.enter_context(lock_folder(settings.data))
+                    database = open_database(settings)
                     stack.push_async_callback(database.aclose)
                     store = SessionStore(database)
                 await _store(store, batch)
     return selection.summary
+
+
+def _inventory(settings: Settings) -> Inventory:
+    storage, path = settings.spec.storage, settings.data / FILE_NAME
+    if not has_store(settings):
+        return Inventory(set(), {}, set())
+    if not storage.is_postgres:
+        key = find_key(storage.sqlite, settings.environ, path, may_make=False)
+        return read_inventory(path, key)
+    from treadle.store.postgres.visiting import snapshot
+
+    with snapshot(settings) as db:
+        return inventory_in(db, has_deletion=True)
 
 
 async def _store(store: SessionStore, batch: Sequence[_Ready]) -> None:

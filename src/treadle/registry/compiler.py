@@ -22,7 +22,7 @@ from treadle.spec.problems import Place, Problem, Report, SpecError, rejected
 from treadle.spec.project import Definition, Project, Sources
 from treadle.spec.server import ServerSpec
 from treadle.spec.skill_files import Skill
-from treadle.spec.variables import Variables
+from treadle.spec.variables import Variables, secrets_of
 
 A = TypeVar("A")
 A_co = TypeVar("A_co", covariant=True)
@@ -107,8 +107,9 @@ class Compiler(Generic[A]):
 
     def __init__(self, builder: Builder[A], server: ServerSpec, environ: Mapping[str, str]) -> None:
         self._builder, self._limits = builder, server.limits
-        self._file_variables = Variables(environ)
-        self._rpc_variables = Variables(environ, allowed=server.server.rpc_variables)
+        secrets = secrets_of(server.storage, environ)
+        self._file_variables = Variables(environ, secrets=secrets)
+        self._rpc_variables = Variables(environ, server.server.rpc_variables, secrets=secrets)
         self._parsed: dict[str, tuple[Content, ParsedFile]] = {}
         self._attempts: dict[tuple[str, int], _Attempt[A]] = {}
         self.shelf = Shelf(server.limits)

@@ -1,10 +1,11 @@
 """Writing a file of the project, so that neither a reader nor a crash finds half of it."""
 
+import fcntl
 import os
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -24,12 +25,21 @@ def saving(file: Path, data: bytes, *, mode: int, may_replace: bool = True) -> I
             stream.write(data)
             stream.flush()
             os.fsync(descriptor)
-        yield draft
-        (os.replace if may_replace else os.link)(draft, file)
+        with _locked(file.parent) as folder:
+            yield draft
+            (os.replace if may_replace else os.link)(draft, file)
+            os.fsync(folder)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[int]:
+    """So that no other worker saves between the check of a draft and its renaming."""
+    folder = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        with suppress(OSError):  # as on NFS, which locks no folder
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield folder
     finally:
         os.close(folder)

@@ -14,6 +14,7 @@ from treadle.store.connection import SqliteError, is_plain, schema_version
 from treadle.store.keys import DatabaseKey
 from treadle.store.migrations import HAS_DELETION
 from treadle.store.rows import DELETED
+from treadle.store.sql import Connection
 from treadle.store.untouched import Untouched, look_at_store
 
 LAST_MESSAGE = "loom_last_message"  # in the metadata of an imported session
@@ -174,16 +175,17 @@ def read_inventory(path: Path, key: DatabaseKey | None) -> Inventory:
     """Raises StartupError."""
     with closing(look_at_store(path, key)) as store:
         try:
-            agents = store.db.execute("SELECT name FROM agents WHERE NOT retired").fetchall()
-            query = f"SELECT owner, id, metadata ->> '{LAST_MESSAGE}' FROM sessions"
-            sessions = {SessionKey(*row[:2]): row[2] for row in store.db.execute(query)}
-            deleted = set()
-            if schema_version(store.db) >= HAS_DELETION:
-                query = f"SELECT owner, id FROM sessions WHERE {DELETED}"
-                deleted = {SessionKey(*row) for row in store.db.execute(query)}
+            return inventory_in(store.db, has_deletion=schema_version(store.db) >= HAS_DELETION)
         except SqliteError as error:
             raise StartupError(f"Cannot read {path}: {error}. Run `treadle db verify`.") from None
-    return Inventory({name for (name,) in agents}, sessions, deleted)
+
+
+def inventory_in(db: Connection, *, has_deletion: bool) -> Inventory:
+    agents = {name for (name,) in db.execute("SELECT name FROM agents WHERE NOT retired")}
+    query = f"SELECT owner, id, metadata ->> '{LAST_MESSAGE}' FROM sessions"
+    sessions = {SessionKey(*row[:2]): row[2] for row in db.execute(query)}
+    deleted = db.execute(f"SELECT owner, id FROM sessions WHERE {DELETED}") if has_deletion else ()
+    return Inventory(agents, sessions, {SessionKey(*row) for row in deleted})
 
 
 def _open(path: Path, key: DatabaseKey | None) -> Untouched:

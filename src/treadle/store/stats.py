@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from treadle.store.connection import SqliteConnection, schema_version, size_of, wal_of
+from treadle.store.connection import schema_version, size_of, wal_of
 from treadle.store.keys import DatabaseKey
 from treadle.store.opening import open_for_reading
 from treadle.store.rows import DELETED, WHOLE
+from treadle.store.sql import Connection
 
 # What is counted, from which format on, and how.
 _COUNTS = (
@@ -15,11 +16,11 @@ _COUNTS = (
     ("deleted_sessions", 3, f"count(*) FROM sessions WHERE {DELETED}"),
     ("sessions_being_purged_or_forked", 3, f"count(*) FROM sessions WHERE NOT {WHOLE}"),
     ("users", 1, "count(DISTINCT owner) FROM sessions WHERE {live}"),
-    ("messages", 1, "total(messages) FROM sessions WHERE {live}"),
-    ("entries", 1, "total(last_seq) FROM sessions WHERE {live}"),
+    ("messages", 1, "sum(messages) FROM sessions WHERE {live}"),
+    ("entries", 1, "sum(last_seq) FROM sessions WHERE {live}"),
     ("open_turns", 1, "count(*) FROM turns WHERE outcome IS NULL"),
     ("artifacts", 4, "count(id) FROM artifacts"),
-    ("artifact_bytes", 4, "total(size) FROM artifacts"),
+    ("artifact_bytes", 4, "sum(size) FROM artifacts"),
 )
 
 
@@ -41,15 +42,20 @@ def stats_of(path: Path, key: DatabaseKey | None) -> Stats:
     with open_for_reading(path, key) as db:
         db.execute("BEGIN")
         version = schema_version(db)
-        live = "deleted_at IS NULL" if version >= 3 else "1"
-        counts = {
-            name: int(_value(db, f"SELECT {query.format(live=live)}")) if version >= since else 0
-            for name, since, query in _COUNTS
-        }
+        counts, oldest = counts_in(db, version)
         free = int(_value(db, "PRAGMA freelist_count") * _value(db, "PRAGMA page_size"))
-        oldest = _value(db, f"SELECT min(updated_at) FROM sessions WHERE {live}")
     sizes, origin = (size_of(path), size_of(wal_of(path)), free), key.origin if key else ""
     return Stats(str(path), version, origin, *sizes, counts, oldest, copies_beside(path))
+
+
+def counts_in(db: Connection, version: int) -> tuple[dict[str, int], float]:
+    """And the oldest change. `version` is SQLite's format."""
+    live = "deleted_at IS NULL" if version >= 3 else "TRUE"
+    counts = {
+        name: int(_value(db, f"SELECT {query.format(live=live)}")) if version >= since else 0
+        for name, since, query in _COUNTS
+    }
+    return counts, _value(db, f"SELECT min(updated_at) FROM sessions WHERE {live}")
 
 
 def copies_beside(path: Path) -> list[str]:
@@ -57,5 +63,5 @@ def copies_beside(path: Path) -> list[str]:
     return sorted(copy.name for copy in found)
 
 
-def _value(db: SqliteConnection, query: str) -> float:
+def _value(db: Connection, query: str) -> float:
     return float(db.execute(query).fetchone()[0] or 0)

@@ -41,6 +41,7 @@ class Server:
 
     With a scripted model, agents that name no provider, or `openai`, talk to that. With `http`,
     `url` is its HTTP port. `client` calls with the TREADLE_TOKEN and TREADLE_TLS* of `env`.
+    `database` is a postgresql:// URL. Servers that share one need the same TREADLE_DB_KEY.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Server:
         env: Mapping[str, str] | None = None,
         args: Sequence[str] = (),
         http: bool = False,
+        database: str | None = None,
     ) -> None:
         self.root, self.args = root, [*(() if http else ("--http-port", "0")), *args]
         self._scratch = scratch or root / ".treadle" / f"test-{secrets.token_hex(4)}"
@@ -62,6 +64,8 @@ class Server:
         if model:
             self.env |= {"OPENAI_BASE_URL": model.url, "TREADLE_LLM_PROVIDER": "openai"}
             self.env["TREADLE_LLM_RATE_LIMIT_RETRY_BACKOFF_MS"] = "1"
+        if database:
+            self.env["TREADLE_DATABASE"] = database
         self.env |= env or {}
         self.address = self.url = ""
         self.process: asyncio.subprocess.Process | None = None

@@ -8,11 +8,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from treadle.api.grpc.handlers import GuardedReflection, handler_for
+from treadle.api.ports import grpc_port_refusal, with_port
 from treadle.api.rpcs.dispatch import SERVICES
 from treadle.api.surface import Surface
 from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait
+from treadle.spec.worker import is_worker
 
 _HEALTH_SECONDS = 0.2
 _NAMES = [service.full_name for service in SERVICES]
@@ -29,7 +31,8 @@ class GrpcListener:
         self._server = server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", spec.limits.request_bytes),
-                ("grpc.so_reuseport", 0),  # or two servers could share a port unnoticed
+                # Otherwise two servers could share a port unnoticed. A worker's parent checks that.
+                ("grpc.so_reuseport", int(is_worker(surface.engine.settings.current))),
                 ("grpc.keepalive_permit_without_calls", 1),
                 ("grpc.http2.min_ping_interval_without_data_ms", 4_000),
                 # Otherwise a burst of new calls is cancelled before our own limits can speak.
@@ -68,20 +71,16 @@ class GrpcListener:
     def _bind_port(self) -> str:
         engine, tls = self._surface.engine, self._surface.tls
         settings = engine.spec.server
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        address = f"{host}:{settings.port}"
+        address = with_port(settings.host, settings.port)
         try:
             if tls:
                 port = self._server.add_secure_port(address, tls.grpc_credentials())
             else:
                 port = self._server.add_insecure_port(address)
         except RuntimeError:
-            raise StartupError(
-                f"Cannot listen on {address}: the port is in use, or the address is not "
-                "this machine's. Choose another with --port or --host."
-            ) from None
+            raise grpc_port_refusal(settings) from None
         engine.toolbox.host.ports.add(port)
-        return f"{host}:{port}"
+        return with_port(settings.host, port)
 
     def _bind_socket(self, socket: Path) -> str:
         try:

@@ -1,22 +1,22 @@
 """The HTTP listener. It accepts by itself, so that a TLS handshake counts and has a deadline."""
 
 import asyncio
-import errno
 import socket
 from contextlib import suppress
+from functools import partial
 
 from uvicorn import Config
 from uvicorn.server import ServerState
 
 from treadle.api.http.application import Application
 from treadle.api.http.connection import Connection, last_words
+from treadle.api.ports import listen, take_http_port, with_port
 from treadle.api.surface import Surface
-from treadle.core.errors import Code, StartupError
+from treadle.core.errors import Code
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait, cancel_or_abandon
-from treadle.spec.listener import ListenerSpec
+from treadle.spec.worker import is_worker
 
-_BACKLOG = 2048
 _LOOK_SECONDS = 0.01
 _NO_FILES_SECONDS = 1
 
@@ -39,11 +39,12 @@ class HttpListener:
         self._state = ServerState()
         self._accepting: list[asyncio.Task[None]] = []
         self._opening: set[asyncio.Task[None]] = set()
-        self._socket = _bind(spec)
+        is_shared = is_worker(surface.engine.settings.current)
+        self._socket = take_http_port(spec, partial(listen, is_shared=is_shared))
+        self._socket.setblocking(False)
         port = self._socket.getsockname()[1]
         surface.engine.toolbox.host.ports.add(port)
-        host = f"[{spec.host}]" if ":" in spec.host else spec.host
-        surface.addresses.http = f"{'https' if self._tls else 'http'}://{host}:{port}"
+        surface.addresses.http = f"{'https' if self._tls else 'http'}://{with_port(spec.host, port)}"
         self._console = f"{surface.addresses.http}/console/"
 
     async def start(self) -> None:
@@ -104,29 +105,3 @@ class HttpListener:
                 why = f"The server has {limit} connections (limits.http_connections). Try later."
                 client.setblocking(False)
                 client.send(last_words(503, why, Code.UNAVAILABLE))
-
-
-def _bind(spec: ListenerSpec) -> socket.socket:
-    def on(port: int) -> socket.socket:
-        bound = socket.create_server(
-            (spec.host, port),
-            family=socket.AF_INET6 if ":" in spec.host else socket.AF_INET,
-            backlog=_BACKLOG,
-            dualstack_ipv6=spec.host == "::" and socket.has_dualstack_ipv6(),
-        )
-        bound.setblocking(False)
-        return bound
-
-    is_asked = "http_port" in spec.model_fields_set
-    port = spec.http_port if is_asked or spec.port else 0
-    try:
-        return on(port)
-    except OSError as error:
-        if is_asked or not port or error.errno != errno.EADDRINUSE:
-            why = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-            raise StartupError(
-                f"HTTP cannot have port {port} of {spec.host}: {why}. Choose another with "
-                "--http-port, or turn HTTP off with --http-port 0."
-            ) from None
-    log.warning(f"the HTTP port {port} is in use, so a free one is taken; see --http-port")
-    return on(0)

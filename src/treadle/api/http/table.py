@@ -17,6 +17,7 @@ from treadle.api.http.openapi import document
 from treadle.api.http.routes import Route
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
+from treadle.api.worker_metrics import metrics_text
 from treadle.core.tasks import in_daemon_thread
 
 
@@ -33,9 +34,9 @@ def all_routes(surface: Surface) -> list[Route]:
         return JSONResponse({"status": "ready"})
 
     async def metrics(request: Request, call: Call) -> Response:
-        from treadle.telemetry.prometheus import CONTENT_TYPE, Scrape
+        from treadle.telemetry.prometheus import CONTENT_TYPE
 
-        return Response(await in_daemon_thread(Scrape(engine).text), media_type=CONTENT_TYPE)
+        return Response(await metrics_text(engine), media_type=CONTENT_TYPE)
 
     async def module(request: Request, call: Call) -> Response:
         return Response(_module(), media_type="text/javascript")

@@ -60,7 +60,7 @@ class StatusRpcs:
     async def GetServerConfig(
         self, request: pb.GetServerConfigRequest, call: Call
     ) -> pb.ServerConfig:
-        spec, database = self._engine.spec, self._engine.database
+        spec = self._engine.spec
         is_embedded = self._addresses.grpc.startswith("unix:")
         return pb.ServerConfig(
             name="treadle",
@@ -75,13 +75,7 @@ class StatusRpcs:
                 graceful_shutdown=True,
                 shutdown_timeout_seconds=int(spec.server.drain_seconds),
             ),
-            storage=pb.StorageConfig(
-                backend=pb.STORAGE_BACKEND_TYPE_SQLITE,
-                sqlite=pb.SQLiteStorageConfig(
-                    path=database.location, encrypt=database.is_encrypted, wal_mode=True
-                ),
-                migration=pb.MigrationConfig(auto_migrate=True),
-            ),
+            storage=_storage_config(self._engine),
             metadata={"version": __version__},
         )
 
@@ -97,12 +91,42 @@ class StatusRpcs:
         except TreadleError as failure:
             version, error = 0, failure.message
         return pb.StorageHealthStatus(
-            backend=pb.STORAGE_BACKEND_TYPE_SQLITE,
+            backend=_backend(self._engine),
             healthy=not error,
             error=error,
             migration_version=version,
             latency_ms=int((time.monotonic() - began) * 1000),
         )
+
+
+def _backend(engine: Engine) -> "pb.StorageBackendType.ValueType":
+    is_postgres = engine.spec.storage.is_postgres
+    return pb.STORAGE_BACKEND_TYPE_POSTGRES if is_postgres else pb.STORAGE_BACKEND_TYPE_SQLITE
+
+
+def _storage_config(engine: Engine) -> pb.StorageConfig:
+    storage, database = engine.spec.storage, engine.database
+    migration = pb.MigrationConfig(auto_migrate=True)
+    if not storage.is_postgres:
+        sqlite = pb.SQLiteStorageConfig(
+            path=database.location, encrypt=database.is_encrypted, wal_mode=True
+        )
+        return pb.StorageConfig(backend=_backend(engine), sqlite=sqlite, migration=migration)
+    from treadle.store.postgres.address import address_of
+
+    given = address_of(storage.postgres).parameters
+    postgres = pb.PostgresStorageConfig(
+        host=given.get("host", ""),
+        port=int(given.get("port", "").partition(",")[0] or 0),
+        database=given.get("dbname", ""),
+        user=given.get("user", ""),
+        ssl_mode=given.get("sslmode", ""),
+        schema=storage.postgres.schema_,
+        pool=pb.PostgresPoolConfig(
+            max_connections=min(storage.postgres.pool.max_connections, 2**31 - 1)
+        ),
+    )
+    return pb.StorageConfig(backend=_backend(engine), postgres=postgres, migration=migration)
 
 
 def _component(check: LastCall) -> pb.ComponentHealth:

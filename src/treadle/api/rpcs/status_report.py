@@ -20,7 +20,9 @@ from treadle.core.units import size_text, span_text
 from treadle.runtime.engine import Engine
 from treadle.runtime.model_calls import LastCall
 from treadle.spec.settings import Settings
+from treadle.spec.worker import whole_data
 from treadle.store.census import Room, TurnCensus, TurnSighting, count_turns, room_for
+from treadle.store.postgres.census import live_replicas, size_in_bytes
 
 ERROR, WARNING = pb.SEVERITY_ERROR, pb.SEVERITY_WARNING
 _LISTED_OF_A_KIND, _LISTED_MODELS = 20, 200
@@ -31,6 +33,10 @@ _MCP_SERVER = re.compile(r'MCP server "([^"]+)" is not connected')
 _MAKE_ROOM = (
     "Make room on the disk. `treadle db stats` shows what the store holds, and "
     "`treadle db prune --idle-days 30 --dry-run` what could go."
+)
+_MEND_DATABASE = (
+    "Check that PostgreSQL runs, has room and can be reached, as `treadle doctor` does. "
+    "The server then recovers by itself."
 )
 _LOCAL_COMMAND = re.compile(r"`treadle (doctor|db stats|db verify)(?=`)")
 _ASKS: dict[AskKind, tuple[str, str]] = {
@@ -46,13 +52,16 @@ _ASKS: dict[AskKind, tuple[str, str]] = {
 async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusResponse:
     """It answers also when the store does not."""
     database, now = engine.database, time.time()
-    room = Room(0, 0)
-    if not database.fleet.is_shared:
+    room, replicas, is_shared = Room(0, 0), 0, database.fleet.is_shared
+    if not is_shared:
         room = await in_daemon_thread(lambda: room_for(Path(database.location)))
     census, version, store_error = TurnCensus(), 0, database.problem
     problems: list[pb.Problem] = []
     try:
         version = await database.version()
+        if is_shared:
+            room = Room(await database.read(size_in_bytes), 0)
+            replicas = await database.read(live_replicas)
         census = await database.read(
             lambda db: count_turns(
                 db, stuck_before=now - stuck_after, set_aside_since=now - _SET_ASIDE_SECONDS
@@ -63,7 +72,7 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
         store_error = error.message
     models = list(_models(engine))
     problems += (
-        *_store_problems(store_error, room),
+        *(_database_problems(store_error) if is_shared else _store_problems(store_error, room)),
         *_file_problems(engine),
         *_deployment_problems(engine),
         *_tool_problems(engine),
@@ -92,6 +101,8 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
             format=version,
             size_bytes=room.size,
             free_bytes=room.free,
+            is_postgres=is_shared,
+            replicas=replicas,
         ),
         turns=pb.TurnCounts(
             running=census.running,
@@ -109,7 +120,7 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
 def _with_paths(fix: str, settings: Settings) -> str:
     """Commands that read the server's files must work from any folder."""
     root = str(settings.root.absolute())
-    words = ["--dir", root, "--data", str(settings.data.absolute())]
+    words = ["--dir", root, "--data", str(whole_data(settings).absolute())]
     if settings.file:
         words += ["--config", str(settings.file.absolute())]
     fix = _LOCAL_COMMAND.sub(lambda found: f"{found[0]} {shlex.join(words)}", fix)
@@ -123,6 +134,12 @@ def _store_problems(error: str, room: Room) -> Iterator[pb.Problem]:
     if room.size and room.is_low:
         message = f"Only {size_text(room.free)} is free, for a store of {size_text(room.size)}."
         yield _problem(ERROR if room.is_full else WARNING, "disk", "", message, _MAKE_ROOM)
+
+
+def _database_problems(error: str) -> Iterator[pb.Problem]:
+    if error:
+        fix = advice_for("store_damaged").action if "damaged" in error else _MEND_DATABASE
+        yield _problem(ERROR, "store", "", error, fix)
 
 
 def _file_problems(engine: Engine) -> Iterator[pb.Problem]:

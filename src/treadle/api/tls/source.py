@@ -1,13 +1,16 @@
 """Where the certificate of the moment comes from. Everything here blocks."""
 
+import fcntl
 import os
 import time
 from pathlib import Path
 
 from treadle.api.tls.bundle import Bundle, Files, load
 from treadle.api.tls.self_signed import SelfSigned, renewal_time
+from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.spec.settings import Settings
+from treadle.spec.worker import is_worker, whole_data
 
 
 class Source:
@@ -23,13 +26,24 @@ class Source:
         if self.mode == "manual":
             self.files = Files(path(manual.cert_file), path(manual.key_file), client_ca)
         else:
-            folder = settings.data / "tls"
+            folder = whole_data(settings) / "tls"
             self.files = Files(folder / "cert.pem", folder / "key.pem", client_ca)
             self.maker = SelfSigned(server.tls.self_signed, server.host, self.files)
+        self._lock = whole_data(settings) / "tls.lock" if is_worker(settings) else None
         self._last: tuple[tuple[bytes, bytes, bytes], Bundle] | None = None
 
     def look(self, *, renew: bool = False) -> Bundle:
         """The same object for as long as the files hold the same. Raises StartupError."""
+        if not (self.maker and self._lock):
+            return self._look(renew)
+        try:
+            with self._lock.open("a") as lock:  # so that workers make one between them
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                return self._look(renew)
+        except OSError as error:
+            raise StartupError(f"Cannot lock {self._lock}: {error.strerror}.") from None
+
+    def _look(self, renew: bool) -> Bundle:
         now = time.time()
         if self.maker and (why := "it was asked for" if renew else self.maker.why_renew(now)):
             tell = log.warning if self.files.cert.exists() else log.info

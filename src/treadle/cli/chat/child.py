@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from treadle.cli.project import project_options, reporting_refusals
+from treadle.cli.project import chosen_settings, project_options, reporting_refusals
 from treadle.cli.serve import serve
 
 if TYPE_CHECKING:
@@ -29,10 +29,8 @@ def main(
 ) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     gc.disable()  # as in `serve`
-    from treadle.spec.settings import load_settings
-
     with reporting_refusals():
-        settings = load_settings(root, data, config)
+        settings = chosen_settings(root, data, config)
         if settings.spec.server.tls.is_on or (not has_token and _needs_token(settings)):
             gc.enable()
             asyncio.run(_serve_privately(settings))
@@ -43,12 +41,13 @@ def main(
 def _needs_token(settings: "Settings") -> bool:
     from treadle._proto.treadle.v1.access_pb2 import ListKeysRequest
     from treadle.cli.key_store import on_store
-    from treadle.store.opening import FILE_NAME, is_unmade, lock_folder
+    from treadle.store.finding import has_store
+    from treadle.store.opening import lock_folder
 
     auth = settings.spec.server.auth
     if auth.enabled or auth.trusted:
         return True
-    if is_unmade(settings.data / FILE_NAME):
+    if not has_store(settings):
         return False
     with lock_folder(settings.data):  # a running server is the first thing to tell of
         pass

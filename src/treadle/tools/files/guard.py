@@ -20,6 +20,7 @@ import treadle.core
 from treadle.spec.mcp import McpServerSpec
 from treadle.spec.server import FILE_NAMES
 from treadle.spec.settings import Settings
+from treadle.spec.worker import whole_data
 
 _PROJECT_FOLDERS = (
     *("agents", "templates", "prompts", "roms", "backends"),
@@ -114,9 +115,10 @@ class Guard:
         config = settings.environ.get("XDG_CONFIG_HOME") or platformdirs.user_config_path()
         paths = (
             *_KERNEL,
-            settings.data,
+            whole_data(settings),
             Path(config) / "treadle",
             settings.environ.get("TREADLE_DB_KEY_FILE"),
+            settings.environ.get("PGPASSFILE") or os.path.expanduser("~/.pgpass"),
             *_in_project(settings, settings.spec.server.tls.manual.key_file),
             settings.config,
             *(settings.root / name for name in (*FILE_NAMES, ".env")),

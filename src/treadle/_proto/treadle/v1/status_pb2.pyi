@@ -95,14 +95,19 @@ class StoreStatus(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     FREE_BYTES_FIELD_NUMBER: _builtins.int
+    IS_POSTGRES_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     path: _builtins.str
     encrypted: _builtins.bool
     format: _builtins.int
     size_bytes: _builtins.int
-    """With its write-ahead log."""
+    """On SQLite, with its write-ahead log."""
     free_bytes: _builtins.int
-    """On its disk."""
+    """On its disk. PostgreSQL does not tell."""
+    is_postgres: _builtins.bool
+    replicas: _builtins.int
+    """The servers that are live on a store in PostgreSQL, this one included."""
     def __init__(
         self,
         *,
@@ -112,10 +117,12 @@ class StoreStatus(_message.Message):
         format: _builtins.int = ...,
         size_bytes: _builtins.int = ...,
         free_bytes: _builtins.int = ...,
+        is_postgres: _builtins.bool = ...,
+        replicas: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted", b"encrypted", "format", b"format", "free_bytes", b"free_bytes", "healthy", b"healthy", "path", b"path", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted", b"encrypted", "format", b"format", "free_bytes", b"free_bytes", "healthy", b"healthy", "is_postgres", b"is_postgres", "path", b"path", "replicas", b"replicas", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""treadle serve --workers: replicas on one machine, which share its ports."""
