@@ -1,5 +1,5 @@
 PYTHON ?= python3
-KILLS ?= 500
+KILLS ?= $(if $(MODE),60,500)
 SEED ?= 1
 BIN := .venv/bin
 UV := $(shell command -v uv 2>/dev/null)
@@ -24,8 +24,9 @@ test-slow: .venv/.test .venv/.local .venv/.lancedb
 	$(BIN)/pytest -q -m slow
 
 # kill -9 at random moments under load: make torture KILLS=50 SEED=7
+# With MODE=replicas: three on PostgreSQL, with pauses and restarts of the database too.
 torture: .venv/.test
-	$(BIN)/python tests/torture.py --kills $(KILLS) --seed $(SEED)
+	$(BIN)/python tests/torture$(if $(MODE),_$(MODE)).py --kills $(KILLS) --seed $(SEED)
 
 lint: install
 	$(BIN)/ruff check .
@@ -46,7 +47,7 @@ docs: .venv/.test
 	$(BIN)/python docs/generate.py
 
 # All benchmarks, or some: make bench ONLY=reload
-bench: .venv/.bench .venv/.local .venv-peer/.installed
+bench: .venv/.bench .venv/.test .venv/.local .venv-peer/.installed
 	@$(BIN)/python -m bench $(ONLY)
 
 # The benchmarks' peer has its own virtualenv, so that it cannot change Treadle's packages.

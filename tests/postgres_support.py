@@ -53,13 +53,16 @@ def running(command, log, ready, stop, **options):
 
 
 def _not_as_root(programs, folder):
-    """PostgreSQL refuses root. Returns the words before its command, and options for Popen."""
+    """PostgreSQL refuses root. Returns the words before its command.
+
+    Popen's own `user` would fork, which a process with gRPC calls under way does not survive.
+    """
     if os.geteuid() != 0:
-        return [], {}
-    if not all(each.stat().st_mode & stat.S_IXOTH for each in programs.parents):  # as in /root
-        return ["unshare", "--map-user=65534"], {}
+        return []
+    if not all(each.stat().st_mode & stat.S_IXOTH for each in (*programs.parents, *folder.parents)):
+        return ["unshare", "--map-user=65534"]  # as in /root
     shutil.chown(folder, "nobody")
-    return [], {"user": "nobody", "extra_groups": []}
+    return ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
 
 
 class Postgres:
@@ -69,11 +72,11 @@ class Postgres:
         debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
         self.programs, port = program("initdb", *debian).parent, free_port()
         self.url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
-        before, user = _not_as_root(self.programs, folder)
+        before = _not_as_root(self.programs, folder)
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         self.folder, self._running = folder, ExitStack()
-        self._options = {"cwd": folder, "env": {"LC_ALL": "C", "PATH": os.defpath}, **user}
+        self._options = {"cwd": folder, "env": {"LC_ALL": "C", "PATH": os.defpath}}
         setup = "-D data -U postgres -A scram-sha-256 --pwfile password -E UTF8 --no-sync"
         initdb = [*before, self.programs / "initdb", *setup.split()]
         subprocess.run(initdb, check=True, capture_output=True, **self._options)

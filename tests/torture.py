@@ -101,6 +101,8 @@ def answer_to(name):
 
 
 class Torture:
+    unkeyed_ends = ("completed", "interrupted")
+
     def __init__(self, folder, seed):
         self.folder, self.seed, self.effects = folder, seed, folder / "effects"
         self.model = ScriptedModel()
@@ -246,8 +248,20 @@ class Torture:
         return runs
 
     async def finish_and_check(self):
+        await self.server.start()
+        entries, runs = await self.finish_work()
+        assert await self.server.stop() == 0
+        self.check_and_clear_log()
+        with open_store(self.server) as database:
+            under = database.execute("SELECT count(*) FROM sessions WHERE root > 0").fetchone()[0]
+            assert under == len(of_kind(entries, "stepping")), "a step has a second session"
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert database.execute("PRAGMA cipher_integrity_check").fetchall() == []
+        return self.figures(entries, runs)
+
+    async def finish_work(self):
+        """Returns every entry, and what the tools did."""
         server, self.takes_new_work = self.server, False
-        await server.start()
         async with asyncio.timeout(120), asyncio.TaskGroup() as last:
             operating = last.create_task(self.operate())
             await asyncio.gather(*self.clients())
@@ -268,14 +282,7 @@ class Torture:
         assert self.decisions.items() <= stored.items(), "a decision was lost"
         runs = self.check_effects()
         check_calls(entries, runs)
-        assert await server.stop() == 0
-        self.check_and_clear_log()
-        with open_store(server) as database:
-            under = database.execute("SELECT count(*) FROM sessions WHERE root > 0").fetchone()[0]
-            assert under == len(of_kind(entries, "stepping")), "a step has a second session"
-            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-            assert database.execute("PRAGMA cipher_integrity_check").fetchall() == []
-        return self.figures(entries, runs)
+        return entries, runs
 
     async def check_job(self, job, entries):
         questions = of_kind(entries, "queued") + of_kind(entries, "started")
@@ -290,7 +297,7 @@ class Torture:
         elif own:
             results = {(e["call_id"], e["outcome"] == "ok") for e in of_kind(own, "tool_result")}
             assert job.results <= results, job.name
-            assert own[-1]["outcome"] in ("completed", "interrupted"), own[-1]
+            assert own[-1]["outcome"] in self.unkeyed_ends, own[-1]
             assert not job.answer or job.answer == own[-2]["text"] == answer_to(job.name), job.name
 
     async def check_run(self, run):
@@ -374,13 +381,13 @@ async def until_the_server_dies(work):
             assert error.code() == grpc.StatusCode.UNAVAILABLE, error
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(kind=Torture):
+    parser = argparse.ArgumentParser(description=kind.__doc__)
     parser.add_argument("--kills", type=int, required=True)
     parser.add_argument("--seed", type=int, required=True)
     options, began = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="treadle-torture-") as folder:
-        torture = Torture(Path(folder), options.seed)
+        torture = kind(Path(folder), options.seed)
         figures = asyncio.run(torture.run(options.kills, lambda text: print(text, flush=True)))
     for name, figure in figures.items():
         print(f"{name:28}{figure:>8,}")

@@ -56,7 +56,7 @@ async def treadle(model: FakeModel) -> AsyncIterator[Contender]:
         return events[-1].partial_content
 
     with machine.scratch_folder() as folder:
-        server = Server(folder, env=_model_variables(model), http=True)
+        server = Server(folder, env=model_variables(model), http=True)
         server.write("agents/assistant.yaml", agent_file("assistant", script.SYSTEM_PROMPT))
         async with server:
             machine.pin_server(server.process.pid)
@@ -76,7 +76,7 @@ async def pydantic_ai(model: FakeModel) -> AsyncIterator[Contender]:
         return ask
 
     # Built from nothing, so that no proxy or exporter of the caller's comes into play.
-    env = {"PATH": os.defpath, **_model_variables(model), **_NO_TELEMETRY}
+    env = {"PATH": os.defpath, **model_variables(model), **_NO_TELEMETRY}
     with machine.scratch_folder() as folder:
         command = str(_PEER_PYTHON), "-m", "bench.harness.peer_app", str(folder / "history.db")
         async with (
@@ -95,5 +95,5 @@ def peer_versions() -> str:
     return subprocess.check_output([_PEER_PYTHON, "-c", code, *_PEER_PACKAGES], text=True).strip()
 
 
-def _model_variables(model: FakeModel) -> dict[str, str]:
+def model_variables(model: FakeModel) -> dict[str, str]:
     return {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "not-a-real-key"}

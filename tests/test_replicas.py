@@ -1,0 +1,376 @@
+"""Any replica serves any call."""
+
+import asyncio
+import secrets
+import signal
+from collections import Counter
+
+import grpc
+import httpx
+import pytest
+from deploy_support import Parrot, answer, case, events, reaching, saying
+from postgres_support import PASSWORD, ordinary_user, own_postgres
+from replica_support import database, everything_in, query, replicas
+from sharing_support import module_fixture, shares_server
+from support import agent_file, history, journal, refused, stream, weave, with_tools
+from turn_support import (
+    asked,
+    assert_valid,
+    cancel,
+    decide,
+    ended,
+    events_of,
+    get,
+    of_kind,
+    read_until,
+    start,
+    state,
+    story,
+    watch,
+)
+from workflow_support import line, workflow_file, workflows
+
+from treadle._proto.loom.v1 import agent_pb2, session_pb2
+from treadle._proto.treadle.v1 import access_pb2, sessions_pb2
+from treadle._proto.treadle.v1 import deployments_pb2 as pb
+from treadle.testing import Reply, call, eventually
+
+pytestmark = pytest.mark.slow
+TOOLS = """
+import asyncio, os
+import treadle
+
+@treadle.tool
+async def pay(job: str, seconds: float = 0):
+    with open(os.environ["EFFECTS"], "a") as effects:
+        effects.write(job + "\\n")
+    await asyncio.sleep(seconds)
+    return "paid"
+
+@treadle.tool(requires_approval=True)
+def refund():
+    return "refunded"
+"""
+FILES = with_tools(TOOLS, "pay", "refund") | workflows(relay=line("support", "support"))
+FILES["agents/frugal.yaml"] = agent_file("frugal", budget={"agent_per_day": {"tokens": 1500}})
+BRISK = {"TREADLE_STORAGE_POSTGRES_LEASE_SECONDS": "2"}
+
+
+@pytest.fixture(scope="module")
+def url():
+    with database() as found:
+        yield found
+
+
+@module_fixture
+async def pair(tmp_path_factory, url):
+    async with replicas(tmp_path_factory.mktemp("pair"), url, FILES) as servers:
+        servers[0].model.otherwise = lambda request: f"to {request.texts[-1]}"
+        yield servers
+
+
+def fresh():
+    return f"s{secrets.token_hex(4)}"
+
+
+async def held_turn(server, **fields):
+    """One that waits for the model until the event is set."""
+    server.model.will(Reply("late answer", hold=(hold := asyncio.Event())))
+    turn = await start(server, "slow", **({"session_id": fresh(), "agent": "support"} | fields))
+    await eventually(lambda: not server.model.unused)
+    return turn, hold
+
+
+def ask(server, text, session, **fields):
+    return weave(server, text, session_id=session, agent_id="support", **fields)
+
+
+@shares_server
+async def test_a_conversation_goes_from_replica_to_replica(pair):
+    session = fresh()
+    for number in range(4):
+        await ask(pair[number % 2], f"m{number}", session)
+
+    assert pair[0].model.requests[-1].texts == ["m0", "to m0", "m1", "to m1", "m2", "to m2", "m3"]
+    assert await history(pair[0], session) == await history(pair[1], session)
+
+
+@shares_server
+async def test_one_turn_at_a_time_whoever_gets_the_calls(pair):
+    session = fresh()
+    replies = await asyncio.gather(*(ask(pair[n % 2], f"m{n}", session) for n in range(30)))
+
+    assert [each.text for each in replies] == [f"to m{n}" for n in range(30)]
+    assert_valid(entries := await journal(pair[0], session))
+    assert len(of_kind(entries, "started")) == 30
+
+
+@shares_server
+async def test_turns_run_in_the_order_in_which_they_were_acknowledged(pair):
+    first, hold = await held_turn(pair[0])
+    later = [await start(pair[(n + 1) % 2], f"m{n}", session_id=first.session_id) for n in range(6)]
+    hold.set()
+    await ended(pair[1], later[-1].id)
+
+    began = of_kind(await journal(pair[1], first.session_id), "started")
+    assert [each["question"]["text"] for each in began] == ["slow", *(f"m{n}" for n in range(6))]
+
+
+@shares_server
+@pytest.mark.parametrize("has_session", [True, False])
+async def test_one_key_at_two_replicas_is_one_turn(pair, has_session):
+    for _ in range(10):
+        fields = {
+            "idempotency_key": fresh(),
+            "session_id": fresh() * has_session,
+            "agent": "support",
+        }
+        turns = await asyncio.gather(*(start(server, "once", **fields) for server in pair))
+        assert turns[0].id == turns[1].id
+        assert (await ended(pair[1], turns[0].id)).answer == "to once"
+
+
+@shares_server
+async def test_watching_and_subscribing_at_another_replica(pair):
+    turn, hold = await held_turn(pair[0])
+    request = session_pb2.SubscribeToSessionRequest(session_id=turn.session_id)
+    updates = pair[1].client.loom.SubscribeToSession(request)
+    await updates.read()
+    watching = asyncio.create_task(events_of(pair[1], turn.id))
+    assert state(await get(pair[1], turn.id)) == "running"
+    hold.set()
+
+    assert story(await watching) == story(await events_of(pair[0], turn.id))
+    assert "late answer" in str(await updates.read())
+    updates.cancel()
+
+
+@shares_server
+async def test_cancelling_refusing_and_interrupting_at_another_replica(pair):
+    turn, _ = await held_turn(pair[0])
+    assert state(await cancel(pair[1], turn.id)) == "cancelled"
+
+    turn, _ = await held_turn(pair[0])
+    with refused("ABORTED", "busy"):
+        await start(pair[1], "no", session_id=turn.session_id, on_busy="ON_BUSY_REJECT")
+    with refused("ABORTED", "Another replica"):
+        pin = sessions_pb2.PinMessageRequest(session_id=turn.session_id, message=1)
+        await pair[1].client.sessions.PinMessage(pin)
+    newer = await start(pair[1], "now", session_id=turn.session_id, on_busy="ON_BUSY_INTERRUPT")
+    assert (await ended(pair[1], newer.id)).answer == "to now"
+    assert state(await get(pair[0], turn.id)) == "cancelled"
+
+
+@shares_server
+async def test_a_guests_turn_without_a_key_ends_with_its_call(pair):
+    first, hold = await held_turn(pair[0])
+    guest = stream(pair[1], "guest", session_id=first.session_id)
+    name = dict(await guest.initial_metadata())["turn-id"]
+    guest.cancel()
+
+    assert state(await ended(pair[0], name)) == "cancelled"
+    hold.set()
+    assert (await ended(pair[1], first.id)).answer == "late answer"
+
+
+@shares_server
+async def test_an_approval_is_decided_once_from_anywhere(pair):
+    pair[0].model.will(call("refund"))
+    turn = await start(pair[0], "please", agent="support")
+    approval = await asked(pair[1], turn.id)
+    tries = [decide(pair[1], approval, "approved"), decide(pair[1], approval, "denied")]
+    outcomes = await asyncio.gather(*tries, return_exceptions=True)
+
+    assert [isinstance(each, grpc.aio.AioRpcError) for each in outcomes].count(True) == 1
+    assert state(await ended(pair[1], turn.id)) == "completed"
+    assert_valid(await journal(pair[0], turn.session_id))
+
+
+@shares_server
+async def test_deleting_a_session_ends_its_turn_at_another_replica(pair):
+    turn, _ = await held_turn(pair[0])
+    watching = watch(pair[0], turn.id)
+    await read_until(watching, "text_delta")
+    await pair[1].client.loom.DeleteSession(
+        session_pb2.DeleteSessionRequest(session_id=turn.session_id)
+    )
+
+    assert state((await read_until(watching, "ended"))[-1].ended) == "cancelled"
+    await ask(pair[0], "anew", turn.session_id)
+    assert pair[0].model.requests[-1].texts == ["anew"]
+
+
+@shares_server
+async def test_a_budget_counts_every_replica_and_user(pair):
+    pair[0].model.will(Reply("dear", usage={"prompt_tokens": 1500, "completion_tokens": 1}))
+    await weave(pair[0], "one", agent_id="frugal", user="ada")
+
+    with refused("RESOURCE_EXHAUSTED", "budget"):
+        await weave(pair[1], "two", agent_id="frugal", user="bob")
+
+
+@shares_server
+async def test_the_database_reads_no_content_and_keeps_users_apart(pair):
+    pair[0].model.will(call("refund", {"why": "canary"}), "canary answer")
+    turn = await start(pair[0], "canary question", agent="support", user="ada")
+    await eventually(
+        lambda: (
+            query(pair[0], "SELECT 1 FROM approvals WHERE owner = 'ada'")
+            or not pair[0].model.unused
+        )
+    )
+    await cancel(pair[0], turn.id, user="ada")
+    pair[0].model._script.clear()
+
+    assert "canary" not in everything_in(pair[0]) and "Be brief" not in everything_in(pair[0])
+    owned = "SELECT table_name FROM information_schema.columns WHERE column_name = 'owner'"
+    for (table,) in query(pair[0], f"{owned} AND table_schema = current_schema()"):
+        for scope in ("=bob", "", "=*"):
+            assert not query(pair[0], f"SELECT 1 FROM {table} WHERE owner = 'ada'", scope=scope)
+    assert query(pair[0], "SELECT 1 FROM entries", scope="=ada")
+    unguarded = "SELECT relname FROM pg_class WHERE relnamespace = current_schema()::regnamespace"
+    unguarded += f" AND relkind = 'r' AND NOT relforcerowsecurity AND relname IN ({owned})"
+    assert query(pair[0], unguarded) == []
+
+
+@shares_server
+async def test_turns_hold_no_connection(pair):
+    pair[0].model.will(*[Reply("x", hold=(hold := asyncio.Event()))] * 60)
+    calls = asyncio.gather(*(ask(pair[0], "wait", fresh()) for _ in range(60)))
+    await eventually(lambda: not pair[0].model.unused)
+
+    busy = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'replica0' AND xact_start < now() - interval '1 s'"
+    assert query(pair[0], busy) == [(0,)]
+    hold.set()
+    await calls
+
+
+async def test_revisions_and_rollbacks_reach_every_replica_whatever_its_files(tmp_path, url):
+    async with replicas(tmp_path, url, {"agents/a.yaml": saying("a", "good 1", case())}) as (
+        ahead,
+        behind,
+    ):
+        ahead.model.otherwise = Parrot()
+
+        async def is_served(words):
+            async def by_both():
+                return [await answer(each, "a") for each in (ahead, behind)] == [words] * 2
+
+            await eventually(by_both)
+
+        await reaching(behind, "a", lambda found: found.stage != "checking")
+        await ahead.client.loom.ReloadAgent(
+            agent_pb2.ReloadAgentRequest(agent_id="a", reload_from_file=True)
+        )
+        await is_served("good 1")
+        for words in ("good 2", "good 3"):
+            ahead.write("agents/a.yaml", saying("a", words, case()))
+            await is_served(words)
+        await ahead.save("agents/new.yaml", saying("new", "new"))
+        behind.write("agents/a.yaml", saying("a", "good 2", case()))  # its folder lags
+        await behind.save("agents/marker.yaml", saying("marker", "x"))
+        await is_served("good 3")
+        assert await answer(behind, "new") == "new"
+
+        await behind.client.deployments.RollBack(pb.RollBackRequest(agent_id="a"))
+        behind.write("agents/a.yaml", saying("a", "good 3", case()))
+        await behind.save("agents/marker.yaml", saying("marker", "y"))
+        await is_served("good 2")
+        checked = Counter(r.system.strip() for r in ahead.model.requests if r.texts == ["check"])
+        assert (checked["good 2"], checked["good 3"]) == (1, 1)
+        assert (await events(ahead, "a"))[-5:] == [
+            "checking",
+            "live",
+            "checking",
+            "live",
+            "restored",
+        ]
+
+
+async def test_keys_count_on_every_replica(tmp_path, url):
+    async with replicas(tmp_path, url, FILES) as (one, other):
+        await one.client.access.CreateKey(
+            access_pb2.CreateKeyRequest(user="olga", role="ROLE_OPERATOR")
+        )
+
+        async def is_refused():
+            try:
+                await other.agents()
+            except grpc.aio.AioRpcError as error:
+                return error.code() == grpc.StatusCode.UNAUTHENTICATED
+
+        await eventually(is_refused)
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+async def test_another_replica_takes_a_run_over_and_repeats_no_tool(tmp_path, url, fault):
+    (effects := tmp_path / "effects").touch()
+    env = BRISK | {"EFFECTS": str(effects), "TREADLE_SERVER_DRAIN_SECONDS": "0"}
+    async with replicas(tmp_path, url, FILES, env=env) as (doomed, heir):
+        doomed.model.will("first", call("pay", {"job": "x", "seconds": 1}))
+        doomed.model.otherwise = lambda request: request.texts[-1].removeprefix("Error: ")[:15]
+        run = await start(doomed, "go", agent="relay")
+        await eventually(effects.read_text)
+        doomed.process.send_signal(fault)
+
+        async with asyncio.timeout(10):
+            assert (await ended(heir, run.id)).answer == "outcome_unknown"
+        before = query(heir, "SELECT number, last_seq FROM sessions ORDER BY 1")
+        if fault == signal.SIGSTOP:
+            doomed.process.send_signal(signal.SIGCONT)
+            await eventually(lambda: is_completed(doomed, run.id))
+            assert query(heir, "SELECT number, last_seq FROM sessions ORDER BY 1") == before
+            assert (await ask(doomed, "back", fresh())).text == "back"
+        assert effects.read_text() == "x\n"
+
+
+async def is_completed(server, name):
+    return state(await get(server, name)) == "completed"
+
+
+async def test_a_schedule_goes_on_when_its_replica_dies(tmp_path, url):
+    tick = workflow_file(
+        "tick",
+        line("support"),
+        schedule={"enabled": True, "cron": "@every 1s", "variables": {"input": "x"}},
+    )
+    async with replicas(tmp_path, url, FILES | {"workflows/tick.yaml": tick}, env=BRISK) as servers:
+        servers[0].model.otherwise = "done"
+        runs = lambda: query(servers[0], "SELECT count(*) FROM runs")[0][0]  # noqa: E731
+        for victim in servers:
+            await victim.stop(signal.SIGKILL)
+            await eventually(lambda wanted=runs() + 2: runs() >= wanted)  # noqa: B008
+            await victim.start()
+        for server in servers:
+            await server.stop()
+
+        assert runs() <= query(servers[0], "SELECT count(DISTINCT cause) FROM firings")[0][0]
+
+
+async def test_while_the_database_is_away_calls_are_refused_and_nothing_is_lost(tmp_path):
+    with own_postgres(is_durable=True) as postgres:
+        async with (
+            replicas(tmp_path, ordinary_user(postgres.url), FILES, 1, http=True) as (server,),
+            httpx.AsyncClient(base_url=server.url, trust_env=False) as http,
+        ):
+
+            async def readiness(status):
+                return (await http.get("/ready")).status_code == status
+
+            server.model.otherwise = "fine"
+            await ask(server, "before", "kept")
+            turn, hold = await held_turn(server)
+            await asyncio.to_thread(postgres.stop, crash=True)
+            hold.set()
+            await eventually(lambda: readiness(503))
+            for session in ("kept", "new", turn.session_id):
+                with refused("UNAVAILABLE", "Cannot use the database"):
+                    await ask(server, "during", session)
+            assert (await http.get("/health")).is_success
+
+            await asyncio.to_thread(postgres.start)
+            await eventually(lambda: readiness(200))
+            assert (await ended(server, turn.id)).answer == "late answer"
+            await ask(server, "after", "kept")
+            assert server.model.requests[-1].texts == ["before", "fine", "after"]
+            assert PASSWORD not in server.log and " at=[" not in server.log
