@@ -1,4 +1,4 @@
-"""Turns a second on PostgreSQL with one replica and with two, and what a turn costs the database."""
+"""Turns a second on PostgreSQL with one replica and two, and what a turn costs the database."""
 
 import asyncio
 import itertools

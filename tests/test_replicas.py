@@ -33,6 +33,12 @@ from workflow_support import line, workflow_file, workflows
 from treadle._proto.loom.v1 import agent_pb2, session_pb2
 from treadle._proto.treadle.v1 import access_pb2, sessions_pb2
 from treadle._proto.treadle.v1 import deployments_pb2 as pb
+from treadle.core.entries import Entry, Reset
+from treadle.core.records import SessionKey, SessionRecord
+from treadle.spec.storage import PostgresSpec
+from treadle.store.keys import DatabaseKey
+from treadle.store.postgres.database import PostgresDatabase
+from treadle.store.sessions import SessionStore
 from treadle.testing import Reply, call, eventually
 
 pytestmark = pytest.mark.slow
@@ -374,3 +380,17 @@ async def test_while_the_database_is_away_calls_are_refused_and_nothing_is_lost(
             await ask(server, "after", "kept")
             assert server.model.requests[-1].texts == ["before", "fine", "after"]
             assert PASSWORD not in server.log and " at=[" not in server.log
+
+
+async def test_an_append_whose_answer_was_lost_is_stored_once(url, monkeypatch):
+    spec = PostgresSpec.model_validate({"dsn": url, "schema": f"test_{fresh()}"})
+    database = PostgresDatabase(spec, lambda _: DatabaseKey("ab" * 32, "here"))
+    store, run = SessionStore(database), database._run
+    monkeypatch.setattr(database, "_run", lambda *job: (run(*job), run(*job))[1])
+    record = SessionRecord(0, "ada", "s", "", 1.0, 1.0)
+
+    for seq in (1, 2):
+        record = await store.append(record, [Entry(seq, 0, 1.0, Reset())], 1)
+    assert [entry.seq async for entry in store.entries(record)] == [1, 2]
+    assert await store.get(SessionKey("ada", "s")) == record
+    await database.aclose()

@@ -1,6 +1,7 @@
 """What replicas need of sessions: an append in one statement, and taking over orphans."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -63,8 +64,14 @@ class Leases:
         """As `append_to_sqlite`. What is written to another replica's turn is told to that."""
         scope, replica = scope_of(acting_user.get()), self._fleet.number
 
+        @cache  # by these very bytes the database knows a change that it has already
+        def sealed() -> list[bytes]:
+            return [
+                self._database.sealer.seal(msgspec.json.encode(entry.body)) for entry in entries
+            ]
+
         def call(db: PostgresConnection) -> int:
-            bodies = [db.sealer.seal(msgspec.json.encode(entry.body)) for entry in entries]
+            bodies = sealed()
             rows = [_row(entry, len(body)) for entry, body in zip(entries, bodies, strict=True)]
             session = msgspec.structs.asdict(after) | {
                 "metadata": "" if before.number else msgspec.json.encode(after.metadata).decode(),

@@ -49,9 +49,10 @@ BEGIN
         SELECT * INTO old FROM sessions WHERE owner = new.owner AND id = new.id;
         base := (old.number << 32) + (change ->> 'before')::bigint + 1;
         RETURN CASE
-            WHEN old.created_at = new.created_at AND old.epoch = new.epoch AND EXISTS (
-                SELECT FROM entries WHERE id = base
-                    AND body = substring(bodies FOR (change #>> '{entries, 0, size}')::integer)
+            WHEN old.created_at = new.created_at AND old.epoch = new.epoch AND (
+                (is_new AND new.last_seq = 0) OR EXISTS (
+                    SELECT FROM entries WHERE id = base
+                        AND body = substring(bodies FOR (change #>> '{entries, 0, size}')::integer))
             ) THEN old.number
             WHEN is_new AND old.deleted_at > 0 THEN -1
             ELSE 0 END;
