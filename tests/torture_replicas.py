@@ -1,6 +1,7 @@
 """The same work and checks as torture.py, on three replicas and a real PostgreSQL."""
 
 import asyncio
+import re
 import signal
 import time
 from collections import Counter
@@ -144,7 +145,8 @@ class ReplicaTorture(Torture):
 
     def check_and_clear_log(self):
         for server in self.servers:
-            assert "Traceback" not in server.log and " at=[" not in server.log, server.log
+            signs = re.search(r"(Traceback| at=\[).{0,2000}", server.log, re.DOTALL)
+            assert not signs, server.log[max(signs.start() - 1000, 0) : signs.end()]
         self.model.requests.clear()
 
     async def finish_and_check(self):

@@ -175,4 +175,4 @@ class PostgresFleet(Fleet):
                     socket.socket(fileno=os.dup(link.fileno())) as end,
                 ):
                     end.shutdown(socket.SHUT_RDWR)
-                await uninterrupted(asyncio.gather(asking, return_exceptions=True))
+            await uninterrupted(asyncio.gather(asking, return_exceptions=True))
