@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle.store.corpus import Corpus, Selection, as_json
+from treadle.store.corpus import Corpus, Selection
 from treadle.store.database import Database
 from treadle.store.graph import unread, writing
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Memory, Origin, Scope
 from treadle.store.rows import LAST_SEQ, row_id
-from treadle.store.sql import Connection
+from treadle.store.sifting import opened
+from treadle.store.sql import Connection, Listed, Secret, is_postgres
 
 _SHOWN = f"""
 SELECT {", ".join(f"m.{name}" for name in Memory.__struct_fields__[:-5])},
@@ -25,8 +26,10 @@ SELECT {", ".join(f"m.{name}" for name in Memory.__struct_fields__[:-5])},
         (SELECT id FROM memories_in_sight WHERE number = coalesce(m.successor, m.merged_into)), ''
     ),
     m.tags,
-    (SELECT json_group_array(e.id) FROM mentions n JOIN entities e ON e.number = n.entity
-        WHERE n.memory = m.number)
+    (SELECT json_group_array(id) FROM (
+        SELECT e.id FROM mentions n JOIN entities e ON e.number = n.entity
+        WHERE n.memory = m.number ORDER BY n.entity
+    ) mentioned)
 """
 
 
@@ -38,12 +41,19 @@ class Filter:
     tags: Sequence[str] = ()
     entities: Sequence[int] = ()
 
-    def condition(self, scope: Scope) -> tuple[str, list[object]]:
-        terms: list[tuple[str, object]] = [("kind = ?", self.kind.lower())] if self.kind else []
-        terms += [("? IN (SELECT value FROM json_each(tags))", tag) for tag in self.tags]
+    def condition(self, db: Connection, scope: Scope) -> tuple[str, list[object]]:
+        terms: list[tuple[str, object]] = []
+        if self.kind:
+            terms.append(("kind = ?", Secret(self.kind.lower())))
+        if self.tags and is_postgres(db):
+            every, wanted = opened(db, "tags", f"FROM memories t WHERE {MINE}", scope), {*self.tags}
+            tagged = Listed(n for n, tags in every if wanted.issubset(msgspec.json.decode(tags)))
+            terms.append((f"number {ANY_OF}", tagged))
+        else:
+            terms += [("? IN (SELECT value FROM json_each(tags))", tag) for tag in self.tags]
         if self.entities:
             mentioned = f"number IN (SELECT memory FROM mentions WHERE entity {ANY_OF})"
-            terms.append((mentioned, as_json(self.entities)))
+            terms.append((mentioned, Listed(self.entities)))
         return " AND ".join([MINE, *(t for t, _ in terms)]), [*scope, *(v for _, v in terms)]
 
 
@@ -91,24 +101,24 @@ class Memories:
     async def with_ids(self, scope: Scope, ids: Collection[str]) -> dict[str, Memory]:
         """Of those in sight, replaced or not."""
         found = await self._select(
-            "memories_in_sight", f"{MINE} AND id {ANY_OF}", *scope, as_json(list(ids))
+            "memories_in_sight", f"{MINE} AND id {ANY_OF}", *scope, Listed(ids)
         )
         return {memory.id: memory for memory in found}
 
     async def numbered(self, numbers: Collection[int]) -> list[Memory]:
-        return await self._select("current_memories", f"number {ANY_OF}", as_json(list(numbers)))
+        return await self._select("current_memories", f"number {ANY_OF}", Listed(numbers))
 
     async def page(
         self, scope: Scope, wanted: Filter, offset: int, limit: int, *, with_replaced: bool = False
     ) -> tuple[list[Memory], int]:
         """The newest first, and how many there are in all."""
         view = "memories_in_sight" if with_replaced else "current_memories"
-        where, values = wanted.condition(scope)
 
         def read(db: Connection) -> tuple[list[Memory], int]:
+            where, values = wanted.condition(db, scope)
             numbers = f"SELECT number FROM {view} WHERE {where} ORDER BY number DESC"
             every = [number for (number,) in db.execute(numbers, values)]
-            some = as_json(every[offset : offset + limit])
+            some = Listed(every[offset : offset + limit])
             return select(db, view, f"number {ANY_OF} ORDER BY number DESC", some), len(every)
 
         return await self._database.read(read)
@@ -118,7 +128,7 @@ class Memories:
         query = f"SELECT number FROM graphs WHERE {MINE}"
         if not (rows := await self._database.read(lambda db: db.execute(query, scope).fetchall())):
             return None
-        where, values = wanted.condition(scope)
+        where, values = await self._database.read(lambda db: wanted.condition(db, scope))
         condition = f"EXISTS (SELECT 1 FROM current_memories WHERE number = {{id}} AND {where})"
         span = row_id(rows[0][0], 0), row_id(rows[0][0], LAST_SEQ)
         return Selection(self.corpus, condition, values, span)
@@ -129,7 +139,7 @@ class Memories:
             "UPDATE memories SET salience = ?, recalled_at = ?, recalls = recalls + 1 "
             "WHERE number = ?"
         )
-        if rows := [(salience, time.time(), number) for number, salience in saliences.items()]:
+        if rows := [(salience, time.time(), number) for number, salience in sorted(saliences.items())]:
             await self._database.write(lambda db: db.executemany(query, rows).rowcount)
 
     async def stats(self, scope: Scope) -> Stats:
@@ -146,7 +156,7 @@ class Memories:
                 db.execute(f"SELECT count(*) FROM {c}", scope).fetchall()[0][0] for c in counted
             ]
             rows = db.execute(kinds, scope).fetchall()
-            by_kind = {kind: count for kind, count, _ in rows}
+            by_kind = {kind: count for kind, count, _ in sorted(rows)}
             return Stats(counts[0], counts[1], counts[2], sum(row[2] for row in rows), by_kind)
 
         return await self._database.read(read)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from treadle.store.database import Database
 from treadle.store.graph.records import bounded
+from treadle.store.sql import Secret
 
 PROFILE_LENGTH = 4_000
 
@@ -34,5 +35,6 @@ class Profiles:
             "INSERT INTO profiles VALUES (?, ?, ?) ON CONFLICT (owner) "
             "DO UPDATE SET text = excluded.text, updated_at = excluded.updated_at"
         )
-        await self._database.write(lambda db: db.execute(query, (owner, *profile)).rowcount)
+        row = owner, Secret(text), profile.updated_at
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
         return profile

@@ -45,7 +45,7 @@ class GraphStore:
             await self._erase(table, "owner = ?", owner)
 
     async def erase_expired(self) -> None:
-        await self._erase("memories", "expires_at <= ?", time.time())
+        await self._erase("memories", "expires_at <= ?", int(time.time()))
 
     async def clear_remains(self) -> None:
         """Of what was erased: in the separators of the index, and in the WAL."""
@@ -64,7 +64,8 @@ class GraphStore:
     async def _erase(self, table: str, where: str, value: object) -> None:
         some = f"SELECT rowid FROM {table} WHERE {where} LIMIT {_ERASED_A_COMMIT}"
         query = f"DELETE FROM {table} WHERE rowid IN ({some})"
-        while await self._database.read(lambda db: db.execute(some, (value,)).fetchall()):
+        left = f"SELECT 1 FROM {table} WHERE {where} LIMIT 1"
+        while await self._database.read(lambda db: db.execute(left, (value,)).fetchall()):
             await self._database.write(lambda db: db.execute(query, (value,)).rowcount)
             self.memories.has_remains.set()
 

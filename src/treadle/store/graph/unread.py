@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from treadle.core.entries import Entry
 from treadle.core.errors import Code, TreadleError
-from treadle.store.corpus import as_json
 from treadle.store.database import Database
 from treadle.store.graph.records import ANY_OF, Origin, Scope
 from treadle.store.rows import LAST_SEQ, read_page, row_id
-from treadle.store.sql import Connection
+from treadle.store.sql import Connection, Listed
 
 _PAGE = 500
 _READY = """
@@ -45,7 +44,7 @@ class Unread:
 
     async def count_try(self, messages: Sequence[Origin]) -> None:
         query = f"UPDATE unread_messages SET tries = tries + 1 WHERE id {ANY_OF}"
-        ids = as_json(list(map(_id, messages)))
+        ids = Listed(map(_id, messages))
         await self._database.write(lambda db: db.execute(query, (ids,)).rowcount)
 
     async def give_up(self, session: int, agent_id: str, tries: int = 0) -> int:
@@ -99,7 +98,7 @@ def mark_read(db: Connection, messages: Sequence[Origin]) -> None:
 
 
 def drop(db: Connection, messages: Sequence[Origin]) -> int:
-    ids = as_json(list(map(_id, messages)))
+    ids = Listed(map(_id, messages))
     return int(db.execute(f"DELETE FROM unread_messages WHERE id {ANY_OF}", (ids,)).rowcount)
 
 

@@ -10,10 +10,12 @@ from treadle.store.graph.entities import ensure, ensure_relation, named_in
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Origin, Scope, new_id, require_room
 from treadle.store.passages import prepared
 from treadle.store.rows import row_id
-from treadle.store.sql import Connection
+from treadle.store.sql import Connection, Listed, Secret
 
 # Most memories begin so, and a question about any "user" would find them all.
 _SUBJECT = re.compile(r"\b[Tt]he user(['\u2019]s)?\b")
+_METADATA = ("expires_at", "salience", "source", "author", "tokens", "summary_tokens")
+_CONTENT = ("content", "summary", "properties", "kind", "event_date", "source_id")
 _FAMILY = """
 WITH RECURSIVE family(number) AS (
     SELECT ? UNION SELECT m.{0} FROM memories m JOIN family f ON m.{1} = f.number
@@ -47,12 +49,12 @@ def forget(db: Connection, scope: Scope, memory_id: str) -> None:
         raise _missing(memory_id)
     doomed = _family(db, _WITH_PARTS, rows[0][0]) | _family(db, _WITH_WHOLES, rows[0][0])
     told = f"SELECT (session << 32) + seq FROM memories WHERE number {ANY_OF}"
-    db.execute(f"DELETE FROM unread_messages WHERE id IN ({told})", (as_json(doomed),))
+    db.execute(f"DELETE FROM unread_messages WHERE id IN ({told})", (Listed(doomed),))
     _erase(db, doomed)
 
 
 def _erase(db: Connection, numbers: set[int]) -> None:
-    db.execute(f"DELETE FROM memories WHERE number {ANY_OF}", (as_json(numbers),))
+    db.execute(f"DELETE FROM memories WHERE number {ANY_OF}", (Listed(numbers),))
 
 
 def _family(db: Connection, query: str, number: int) -> set[int]:
@@ -87,7 +89,7 @@ def _twin(db: Connection, scope: Scope, draft: Draft) -> int:
         "SELECT m.number FROM memory_sources o CROSS JOIN current_memories m "
         f"ON m.number = o.memory WHERE o.session = ? AND {MINE} AND content = ? AND event_date = ?"
     )
-    values = draft.origin.session, *scope, draft.content, draft.event_date
+    values = draft.origin.session, *scope, Secret(draft.content), Secret(draft.event_date)
     return int(rows[0][0]) if (rows := db.execute(query, values).fetchall()) else 0
 
 
@@ -99,11 +101,11 @@ def _insert(db: Connection, scope: Scope, draft: Draft) -> int:
     ((graph, made),) = db.execute(f"SELECT number, made FROM graphs WHERE {MINE}", scope).fetchall()
     number, now = row_id(graph, made), time.time()
     session, seq, told_at = draft.origin or (None, 0, now)
-    copied = "expires_at salience event_date kind source source_id author tokens summary_tokens"
-    row = {name: getattr(draft, name) for name in f"{copied} summary content properties".split()}
-    row |= scope._asdict() | {"number": number, "id": new_id("mem"), "tags": as_json(draft.tags)}
+    row = {name: getattr(draft, name) for name in _METADATA}
+    row |= {name: Secret(getattr(draft, name)) for name in _CONTENT}
+    row |= scope._asdict() | {"number": number, "id": new_id("mem")}
     row |= {"session": session, "seq": seq, "told_at": min(told_at, now), "created_at": now}
-    row |= {"is_superseded": 0, "recalls": 0}
+    row |= {"is_superseded": False, "recalls": 0, "tags": Secret(as_json(draft.tags))}
     db.execute(f"INSERT INTO memories ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
     text = _SUBJECT.sub("", " ".join([draft.content, draft.summary, *draft.tags])).strip()
     indexed = number, prepared(text or draft.content)
@@ -134,12 +136,12 @@ def _supersede(db: Connection, old: int, new: int) -> None:
     is_late = f"{query} AND b.source = 'extraction' AND b.told_at < a.told_at"
     if db.execute(is_late, (old, new)).fetchall():  # it was read later, but said earlier
         old, new = new, old
-    change = f"UPDATE memories SET is_superseded = 1, successor = ? WHERE number {ANY_OF}"
-    db.execute(change, (new, as_json(_family(db, _WITH_PARTS, old))))
+    change = f"UPDATE memories SET is_superseded = TRUE, successor = ? WHERE number {ANY_OF}"
+    db.execute(change, (new, Listed(_family(db, _WITH_PARTS, old))))
 
 
 def _consolidate(db: Connection, parts: Sequence[int], whole: int) -> None:
-    values = whole, as_json(parts)
+    values = whole, Listed(parts)
     db.execute(f"UPDATE memories SET merged_into = ? WHERE number {ANY_OF}", values)
     for table, column in (
         ("memory_sources", "session"),

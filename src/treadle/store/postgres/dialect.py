@@ -12,6 +12,7 @@ _RULES = tuple(
         (r"^BEGIN$", "BEGIN ISOLATION LEVEL REPEATABLE READ"),
         (r"NOT IN \(SELECT value FROM json_each\((\$\d+)\)\)", r"<> ALL(\1)"),
         (r"IN \(SELECT value FROM json_each\((\$\d+)\)\)", r"= ANY(\1)"),
+        (r"json_group_array\((\w+)\)", r"coalesce(json_agg(\1), '[]')::text"),
         (r"rowid IN \(SELECT rowid FROM", "ctid IN (SELECT ctid FROM"),
         (r"VALUES \(NULL\b", "VALUES (DEFAULT"),
         (r"CROSS JOIN (?=\w+( \w+)?\s+(ON|USING)\b)", "JOIN "),  # which fixes SQLite's order

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import Code, TreadleError
 from treadle.spec.tasks import DEEPEST
+from treadle.store.sql import Secret
 from treadle.store.tasks.records import (
     FINISHED,
     TEXT_BYTES,
@@ -117,7 +118,7 @@ class Editing(Writing):
                     f"The board allows {lane.limit} in progress at once. Close or release one."
                 )
         claim = {"session": session, "claimer": self._agent, "claimed_at": self._now}
-        self._set(number, status="in_progress", reason="", **claim)
+        self._set(number, status="in_progress", reason=Secret(), **claim)
         self._log(task.board, number, "claimed")
         return self.task(number)
 
@@ -168,7 +169,7 @@ class Editing(Writing):
         self._set(
             task.number,
             status=status,
-            reason="" if status == "open" else reason,
+            reason=Secret("" if status == "open" else reason),
             closed_at=self._now if ends else 0,
             session=0,
             **(claim if ends else {"claimer": "", "claimed_at": 0}),

@@ -7,7 +7,8 @@ import msgspec
 
 from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
-from treadle.store.sql import Connection
+from treadle.store.sifting import opened
+from treadle.store.sql import Connection, Listed, is_postgres
 from treadle.store.tasks.graph import Graph
 from treadle.store.tasks.records import (
     FINISHED,
@@ -33,7 +34,7 @@ _FROM = (
 _LAPSED = "(t.session <> 0 AND s.number IS NULL)"
 _STATUS = (
     f"CASE WHEN t.status <> 'open' AND NOT {_LAPSED} THEN t.status "
-    "WHEN t.waits = 1 THEN 'blocked' ELSE 'open' END"
+    "WHEN t.waits THEN 'blocked' ELSE 'open' END"
 )
 _CLAIMER = f"CASE WHEN {_LAPSED} THEN '' ELSE t.claimer END"
 _COLUMNS = (
@@ -63,13 +64,13 @@ class Reading:
     def page(
         self, wanted: Wanted, limit: int, offset: int = 0, *, by_urgency: bool = False
     ) -> list[Task]:
-        where, values = _condition(wanted)
+        where, values = self._condition(wanted)
         order = "t.priority, t.number" if by_urgency else "t.number"
         query = f"SELECT t.number {_FROM} {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return self.those(number for (number,) in self._rows(query, *values, limit, offset))
 
     def count(self, wanted: Wanted) -> int:
-        where, values = _condition(wanted)
+        where, values = self._condition(wanted)
         return int(self._rows(f"SELECT count(*) {_FROM} {where}", *values)[0][0])
 
     def lanes(self, board: str) -> dict[Status, list[int]]:
@@ -80,13 +81,13 @@ class Reading:
         return found
 
     def graph(self, board: str) -> Graph:
-        query = "SELECT number, parent, status FROM tasks WHERE owner = ? AND board = ?"
+        query = "SELECT number, parent, status FROM tasks WHERE owner = ? AND board = ? ORDER BY 1"
         rows = self._rows(query, board)
         links = "SELECT task, other FROM task_links WHERE owner = ? AND board = ? AND kind = ?"
         return Graph(
             {number: parent for number, parent, _ in rows},
             {number for number, _, status in rows if status not in FINISHED},
-            self._rows(links, board, "blocks"),
+            sorted(self._rows(links, board, "blocks")),
         )
 
     def links_from(self, number: int) -> list[Link]:
@@ -136,6 +137,17 @@ class Reading:
         rows = self._rows(query, session, key)
         return self.those(msgspec.json.decode(rows[0][0])) if rows else None
 
+    def _condition(self, wanted: Wanted) -> tuple[str, list[object]]:
+        words = wanted.words.casefold().split(maxsplit=_MOST_WORDS)
+        if len(words) > _MOST_WORDS:
+            raise invalid(f"query may have at most {_MOST_WORDS} words.")
+        where, values = _without_words(wanted)
+        if not (words and is_postgres(self._db)):
+            return where + " AND instr(t.words, ?) > 0" * len(words), [*values, *words]
+        texts = opened(self._db, "words", f"{_FROM} {where}", (self._owner, *values))
+        found = Listed(number for number, text in texts if all(word in text for word in words))
+        return "AND t.number IN (SELECT value FROM json_each(?))", [found]
+
     def _links(self, where: str, number: int) -> list[Link]:
         rows = self._rows(f"SELECT body FROM task_links WHERE owner = ? AND {where}", number)
         return [msgspec.json.decode(body, type=Link) for (body,) in rows]
@@ -152,10 +164,7 @@ class Reading:
         return list(self._db.execute(query, (self._owner, *values)).fetchall())
 
 
-def _condition(wanted: Wanted) -> tuple[str, list[object]]:
-    words = wanted.words.casefold().split(maxsplit=_MOST_WORDS)
-    if len(words) > _MOST_WORDS:
-        raise invalid(f"query may have at most {_MOST_WORDS} words.")
+def _without_words(wanted: Wanted) -> tuple[str, list[object]]:
     terms: list[tuple[str, object]] = [
         ("t.board = ?", wanted.board),
         (f"{_STATUS} = ?", wanted.status),
@@ -167,7 +176,6 @@ def _condition(wanted: Wanted) -> tuple[str, list[object]]:
         ("t.session = ?", wanted.session),
         ("t.parent = ?", wanted.parent),
         ("t.status NOT IN ('cancelled', ?)", wanted.is_unfinished and "done"),
-        *(("instr(t.words, ?) > 0", word) for word in words),
     ]
     given = [(term, value) for term, value in terms if value]
     return " ".join(f"AND {term}" for term, _ in given), [value for _, value in given]

@@ -27,7 +27,9 @@ class TaskStore:
         def in_one_view(db: Connection) -> T | TreadleError:
             db.execute("BEGIN")
             try:
-                return work(Reading(db, owner))
+                result = work(Reading(db, owner))
+                db.execute("COMMIT")  # at a rollback, psycopg forgets its prepared statements
+                return result
             except TreadleError as error:  # raising it here would cost the connection
                 return error
             finally:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import Code, TreadleError
-from treadle.store.sql import Connection
+from treadle.store.sql import Connection, Secret
 from treadle.store.tasks.reading import Reading, rank_of
 from treadle.store.tasks.records import (
     KEPT_CHANGES,
@@ -57,7 +57,7 @@ class Writing(Reading):
     def _insert(self, board: str, details: Details) -> int:
         number = self._next("last_task")
         values = {"number": number, "board": board, **columns_of(details)}
-        values |= {"created_at": self._now, "updated_at": self._now}
+        values |= {"created_at": self._now, "updated_at": self._now, "reason": Secret()}
         query = f"INSERT INTO tasks (owner, {', '.join(values)}) VALUES (?{', ?' * len(values)})"
         self._rows(query, *values.values())
         self._log(board, number, "created")
@@ -102,10 +102,10 @@ class Writing(Reading):
     def _settle(self, board: str) -> None:
         """Works out anew which tasks wait."""
         graph = self.graph(board)
-        query = "SELECT number FROM tasks WHERE owner = ? AND board = ? AND waits = 1"
+        query = "SELECT number FROM tasks WHERE owner = ? AND board = ? AND waits"
         waiting, waited = graph.waiting(), {number for (number,) in self._rows(query, board)}
         for number in sorted(waiting ^ waited):
-            self._set(number, waits=int(number in waiting))
+            self._set(number, waits=number in waiting)
             if number in graph.unfinished:
                 self._log(board, number, "blocked" if number in waiting else "unblocked")
 
@@ -124,10 +124,11 @@ class Writing(Reading):
 
 def columns_of(details: Details) -> dict[str, object]:
     details.check()
+    words = "\n".join((details.title, *details.texts.values(), *details.tags)).casefold()
     return {
         "priority": rank_of(details.priority),
         "category": details.category,
         "assignee": details.assignee,
-        "words": "\n".join((details.title, *details.texts.values(), *details.tags)).casefold(),
+        "words": Secret(words),
         "details": msgspec.json.encode(details),
     }

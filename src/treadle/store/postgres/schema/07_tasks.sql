@@ -1,3 +1,4 @@
+-- Every change of a user's tasks updates this row, so changes commit in the order of their numbers.
 CREATE TABLE task_counters (
     owner plain PRIMARY KEY, last_task BIGINT NOT NULL, last_change BIGINT NOT NULL
 );
@@ -12,7 +13,7 @@ CREATE TABLE tasks (
     board plain NOT NULL,
     parent BIGINT NOT NULL DEFAULT 0,
     status plain NOT NULL DEFAULT 'open',
-    waits BIGINT NOT NULL DEFAULT 0,
+    waits BOOLEAN NOT NULL DEFAULT false,
     session BIGINT NOT NULL DEFAULT 0,
     claimer plain NOT NULL DEFAULT '',
     created_at DOUBLE PRECISION NOT NULL,
@@ -22,8 +23,8 @@ CREATE TABLE tasks (
     priority BIGINT NOT NULL,
     category plain NOT NULL,
     assignee plain NOT NULL,
-    reason plain NOT NULL DEFAULT '',
-    words plain NOT NULL,
+    reason BYTEA NOT NULL,
+    words BYTEA NOT NULL,
     details BYTEA NOT NULL,
     PRIMARY KEY (owner, number)
 );
@@ -61,3 +62,6 @@ CREATE TABLE task_receipts (
     PRIMARY KEY (session, key)
 );
 
+CALL keep_users_apart(
+    'task_counters', 'task_boards', 'tasks', 'task_links', 'task_changes', 'task_receipts'
+);
