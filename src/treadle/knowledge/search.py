@@ -101,7 +101,7 @@ class Search:
     async def keep_embedded(self, corpus: Corpus) -> None:
         """Gives each row a vector, until it is cancelled. Without a model, it returns."""
         pause = _FIRST_PAUSE_SECONDS
-        while embedder := self.embedder:
+        while (embedder := self.embedder) and corpus.database.indexes_words:
             corpus.has_work.clear()
             try:
                 if corpus not in self._adopted:

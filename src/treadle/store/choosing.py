@@ -24,10 +24,14 @@ def open_database(settings: Settings) -> Database:
             "PostgreSQL needs an extra. In Treadle's folder: pip install '.[postgres]'"
         )
     from treadle.store.postgres.database import PostgresDatabase
+    from treadle.store.postgres.vectors import require_pgvector
 
     def key_for(is_new: bool) -> DatabaseKey:
         key = find_key(storage.sqlite, settings.environ, path, may_make=is_new)
         assert key is not None
         return key
 
-    return PostgresDatabase(storage.postgres, key_for)
+    database, embedding = PostgresDatabase(storage.postgres, key_for), settings.spec.embedding
+    if database.indexes_words and embedding.provider and embedding.enabled:
+        require_pgvector(database.address)
+    return database

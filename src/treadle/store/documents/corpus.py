@@ -102,7 +102,7 @@ class DocumentSelection(Selection):
             )
             if are_all or len(ids) == _COMPARED:  # a narrow filter leaves too few
                 listed = "SELECT value FROM json_each(?)"
-                return await self._compared(vector, listed, [as_json(ids)], limit)
+                return await self.corpus.compared(vector, listed, [as_json(ids)], limit)
         return await super().by_vector(vector, limit)
 
     def _telling(self, db: Connection, query: str) -> str:
