@@ -15,7 +15,12 @@ from treadle.cli.db_copy import copy
 from treadle.cli.json_output import say_json
 from treadle.cli.options import json_option, wants_json
 from treadle.cli.output import CommandError, counted, local_time, note, say, say_fields
-from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
+from treadle.cli.project import (
+    chosen_settings,
+    database_option,
+    project_options,
+    reporting_refusals,
+)
 from treadle.cli.removing import erase, prune
 from treadle.cli.user_export import export
 from treadle.spec.settings import Settings
@@ -206,7 +211,9 @@ def rekey(store: Store, new_key_file: Path, dry_run: bool, yes: bool) -> None:
                 commit_to_it()
                 maintenance.rewrite(path, key, new_key)
             elif damage := verifying.verify(path, key).damage:
-                raise CommandError(f"{path} is damaged: {damage[0]}. `treadle db verify` says more.")
+                raise CommandError(
+                    f"{path} is damaged: {damage[0]}. `treadle db verify` says more."
+                )
     text = f"{'Would encrypt' if dry_run else 'Encrypted'} {what}."
     store.report(text, dry_run=dry_run, file=location)
     if not dry_run:

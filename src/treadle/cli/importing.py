@@ -11,7 +11,12 @@ import click
 
 from treadle.cli.options import TEXT, json_option, wants_json
 from treadle.cli.output import counted, is_terminal, note, say
-from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
+from treadle.cli.project import (
+    chosen_settings,
+    database_option,
+    project_options,
+    reporting_refusals,
+)
 
 if TYPE_CHECKING:
     from treadle.importing.importer import Summary

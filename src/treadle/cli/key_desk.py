@@ -49,7 +49,9 @@ class Desk:
             if cause not in ("no_server", "unauthenticated"):
                 raise
             is_first_use = cause == "no_server" and is_project and not names_server
-            if not self.remote.token and (is_first_use or (cause != "no_server" and self._has_store())):
+            if not self.remote.token and (
+                is_first_use or (cause != "no_server" and self._has_store())
+            ):
                 return self._on_store(rpc, request)
             other_way = "With the database key, --dir or --data alone works on the store itself."
             raise CommandError(f"{failure.message} {other_way}") from None

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from treadle.cli.project import chosen_settings, database_option, project_options, reporting_refusals
+from treadle.cli.project import (
+    chosen_settings,
+    database_option,
+    project_options,
+    reporting_refusals,
+)
 
 if TYPE_CHECKING:
     from treadle.spec.settings import Settings

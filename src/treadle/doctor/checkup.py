@@ -23,7 +23,9 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # hiding shorter values would garble ordinary words
 
 
-def examine(root: Path, data: Path | None, config: Path | None, flags: Mapping[str, str] | None = None) -> Iterator[Finding]:
+def examine(
+    root: Path, data: Path | None, config: Path | None, flags: Mapping[str, str] | None = None
+) -> Iterator[Finding]:
     """Blocks, and yields each finding as soon as it is made."""
     try:
         settings = load_settings(root, data, config, flags)
@@ -94,6 +96,8 @@ def _file_findings(check: str, problems: Iterable[Problem]) -> Iterator[Finding]
 def _secrets(settings: Settings) -> list[str]:
     named = {**settings.environ, **dict(settings.spec.llm), **dict(settings.spec.storage.sqlite)}
     pairs = [*named.items(), *(pair for entry in settings.spec.providers for pair in entry)]
-    values: Iterable[str] = (str(value).strip() for name, value in pairs if _SECRET_NAME.search(name))
+    values: Iterable[str] = (
+        str(value).strip() for name, value in pairs if _SECRET_NAME.search(name)
+    )
     values = chain(values, secrets_of(settings.spec.storage, settings.environ))
     return sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)

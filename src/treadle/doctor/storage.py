@@ -13,8 +13,8 @@ from treadle.spec.settings import Settings
 from treadle.store.census import room_for
 from treadle.store.connection import schema_version
 from treadle.store.finding import require_psycopg
-from treadle.store.marker import require_named_store
 from treadle.store.keys import DatabaseKey, find_key, key_file_to_make
+from treadle.store.marker import require_named_store
 from treadle.store.migrations import MIGRATIONS
 from treadle.store.opening import FILE_NAME, is_unmade
 from treadle.store.untouched import is_locked, look_at_store

@@ -1,11 +1,9 @@
 """Opening the database that the settings name."""
 
-from importlib.util import find_spec
-
-from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.spec.settings import Settings
 from treadle.store.database import Database
+from treadle.store.finding import require_psycopg
 from treadle.store.keys import DatabaseKey, find_key
 from treadle.store.opening import FILE_NAME
 from treadle.store.sqlite import SqliteDatabase
@@ -19,10 +17,7 @@ def open_database(settings: Settings) -> Database:
         if key is None:
             log.warning("the database is not encrypted, as storage.sqlite.encrypt is false")
         return SqliteDatabase(path, key)
-    if not find_spec("psycopg"):
-        raise StartupError(
-            "PostgreSQL needs an extra. In Treadle's folder: pip install '.[postgres]'"
-        )
+    require_psycopg()
     from treadle.store.postgres.database import PostgresDatabase
     from treadle.store.postgres.vectors import require_pgvector
 

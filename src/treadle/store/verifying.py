@@ -27,7 +27,10 @@ _DIGESTS_IN_MANIFEST = re.compile(rb':"([0-9a-f]{64})"')
 _OF_A_SESSION = "sessions WHERE number = t.id / 4294967296"
 _MEMORY_FLAWS = {
     "memories are not indexed": ("memories t WHERE", "memory_texts WHERE rowid = t.number"),
-    "indexed texts belong to no memory": ("memory_texts t WHERE", "memories WHERE number = t.rowid"),
+    "indexed texts belong to no memory": (
+        "memory_texts t WHERE",
+        "memories WHERE number = t.rowid",
+    ),
     "entities rest on no memory": (
         "entities t WHERE NOT is_kept AND",
         "mentions WHERE entity = t.number",
@@ -136,7 +139,7 @@ def _artifact_flaws(db: Connection, whole: str) -> Iterator[str]:
     artifacts = _rows(
         db,
         "SELECT number, id, owner, checksum FROM artifacts WHERE id IS NOT NULL "
-        f"AND (session IS NULL OR session IN (SELECT number FROM sessions WHERE {whole}))"
+        f"AND (session IS NULL OR session IN (SELECT number FROM sessions WHERE {whole}))",
     )
     chunks = f"SELECT {_as_bytes(db, 'data')} FROM artifact_chunks WHERE artifact = ?"
     for number, name, owner, checksum in artifacts:

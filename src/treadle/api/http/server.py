@@ -44,7 +44,9 @@ class HttpListener:
         self._socket.setblocking(False)
         port = self._socket.getsockname()[1]
         surface.engine.toolbox.host.ports.add(port)
-        surface.addresses.http = f"{'https' if self._tls else 'http'}://{with_port(spec.host, port)}"
+        surface.addresses.http = (
+            f"{'https' if self._tls else 'http'}://{with_port(spec.host, port)}"
+        )
         self._console = f"{surface.addresses.http}/console/"
 
     async def start(self) -> None:

@@ -47,7 +47,9 @@ def serve_with_workers(settings: Settings, count: int) -> None:
             port = stack.enter_context(reserve(spec.host, spec.port)).getsockname()[1]
         except OSError:
             raise grpc_port_refusal(spec) from None
-        http = spec.http_port and stack.enter_context(take_http_port(spec, reserve)).getsockname()[1]
+        http = (
+            spec.http_port and stack.enter_context(take_http_port(spec, reserve)).getsockname()[1]
+        )
         fixed = {"server.host": spec.host, "server.port": str(port), "server.http_port": str(http)}
         paths = map(os.fsencode, (settings.root, settings.data, settings.config or ""))
         root, data, config = paths

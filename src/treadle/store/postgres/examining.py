@@ -29,7 +29,7 @@ _FREE_CONNECTIONS = """
             - coalesce(current_setting('reserved_connections', true)::integer, 0),
         (SELECT nullif(rolconnlimit, -1) - (SELECT count(*) FROM others WHERE usename = rolname)
             FROM pg_roles WHERE rolname = session_user),
-        (SELECT nullif(datconnlimit, -1) - (SELECT count(*) FROM others o WHERE o.datname = d.datname)
+        (SELECT nullif(datconnlimit, -1) - (SELECT count(*) FROM others WHERE datname = d.datname)
             FROM pg_database d WHERE datname = current_database())
     )
 """
