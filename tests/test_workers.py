@@ -42,7 +42,7 @@ def with_workers(folder, model, url, *args, files=FILES, **env):
     env["TREADLE_STORAGE_POSTGRES_SCHEMA"] = f"test_{secrets.token_hex(8)}"
     args = "--workers", "2", "--database", url, *args
     server = Server(folder / "project", model, scratch=folder, args=args, env=env, http=True)
-    server.env.pop("TREADLE_DATABASE", None)
+    server.env = {name: value for name, value in server.env.items() if value != url}
     for path, content in files.items():
         server.write(path, content)
     return server
