@@ -142,11 +142,14 @@ async def test_watching_and_subscribing_at_another_replica(pair):
     request = session_pb2.SubscribeToSessionRequest(session_id=turn.session_id)
     updates = pair[1].client.loom.SubscribeToSession(request)
     await updates.read()
-    watching = asyncio.create_task(events_of(pair[1], turn.id))
-    assert state(await get(pair[1], turn.id)) == "running"
+    watching = watch(pair[1], turn.id)
+    seen = await read_until(watching, "text_delta")
+    assert seen[-1].text_delta == "late " and state(await get(pair[1], turn.id)) == "running"
     hold.set()
 
-    assert story(await watching) == story(await events_of(pair[0], turn.id))
+    assert story(seen + await read_until(watching, "ended")) == story(
+        await events_of(pair[0], turn.id)
+    )
     assert "late answer" in str(await updates.read())
     updates.cancel()
 

@@ -56,6 +56,8 @@ class Directory(Generic[A]):
         self, reference: str, session: SessionKey | None = None, *, hints: bool = True
     ) -> tuple[str, Built[A]]:
         """As `serving`, but waits for the checks of an agent's first revision."""
+        if reference and reference not in self._by_id and reference not in self._slots:
+            await self.catch_up_with_replicas()  # one of them may just have made it
         if not (session and session.owner == TRIAL_USER) and self.awaits_checks(reference):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECKS_WAIT_SECONDS):
@@ -64,6 +66,9 @@ class Directory(Generic[A]):
             if self._is_closed:
                 raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.", "suspended")
         return self.serving(reference, session, hints=hints)
+
+    async def catch_up_with_replicas(self) -> None:
+        raise NotImplementedError
 
     def with_canary(self, agent_id: str) -> Slot[A] | None:
         slot = self._by_id.get(agent_id)

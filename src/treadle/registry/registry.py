@@ -197,6 +197,8 @@ class Registry(Directory[A]):
                     return self._slots.get(name, slot)
 
     async def catch_up_with_replicas(self) -> None:
+        if not self._store.is_shared:
+            return
         async with self._changing:
             await uninterrupted(self._take_in_stored())
 

@@ -12,6 +12,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey
 from treadle.core.tasks import all_of
+from treadle.runtime.drafts import Drafts
 from treadle.runtime.session import Session
 from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.turn import Turn
@@ -41,12 +42,14 @@ class Replicas:
         self._told: set[int] = set()  # the sessions that others have written to
         self._has_work, self._is_closed = asyncio.Event(), False
         self._is_look_due = True
+        self._drafts = Drafts(store.fleet, sessions.held)
         store.fleet.hear(SESSIONS, self._hear)
 
     def mirror(self, session: Session, turn: Turn) -> None:
         """From here on, the turn shows what another replica does. It must be up to date."""
         turn.ask_to_stop, turn.home = self._ask_to_stop, session
         session.mirrors.add(turn)
+        self._drafts.has_mirrors.set()
         self._follow(session)
         if turn.stopped_by and turn.stopped_by.outcome != "interrupted":
             self._ask_to_stop(turn, turn.stopped_by)
@@ -70,8 +73,10 @@ class Replicas:
 
     async def serve(self, heir: Heir) -> None:
         """Runs until cancelled."""
-        if not self._store.leases:
-            return
+        if self._store.leases:
+            await all_of([self._keep_up(heir), self._drafts.keep_asking(self._followed)])
+
+    async def _keep_up(self, heir: Heir) -> None:
         due = 0.0
         try:
             while True:

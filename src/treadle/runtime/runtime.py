@@ -159,6 +159,7 @@ class Runtime:
                     turn.finish()
                 else:
                     turn.stopped_by = None  # `_read` took a request to stop for its own
+                    turn.watched = False
                     self._stage.replicas.mirror(session, turn)
             return turn
 
@@ -241,7 +242,7 @@ class Runtime:
         self._tasks[turn] = asyncio.create_task(self._own(work))
 
     def _take_guest(self, session: Session, queued: Queued, entry: Entry) -> None:
-        turn = Turn(session.key, queued.agent_id, queued.question, watched=False)
+        turn = Turn(session.key, queued.agent_id, queued.question, watched=True)
         turn.record(entry)
         self._begin(session, turn)
         if self._is_interrupted:

@@ -110,6 +110,10 @@ class Turn:
         return self._done.is_set()
 
     @property
+    def draft(self) -> str:
+        return "".join(self._pieces)
+
+    @property
     def is_mirror(self) -> bool:
         return self.ask_to_stop is not None
 
@@ -217,7 +221,7 @@ class Turn:
                 return
             elif has_text and (now >= quiet_until or shown[0] != cursor):
                 shown, quiet_until = (cursor, len(self._pieces)), now + _DRAFT_SECONDS
-                event = Draft("".join(self._pieces), len(self._pieces))
+                event = Draft(self.draft, len(self._pieces))
             elif now >= last_told + heartbeat_seconds:
                 event = Heartbeat()
             else:

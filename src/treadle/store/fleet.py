@@ -25,6 +25,13 @@ class Fleet:
     def hear(self, topic: str, hearer: Hearer) -> None:
         """It is called on the event loop, and must be quick."""
 
+    def hidden(self, content: bytes) -> str:
+        """As a name to tell, which the database cannot read."""
+        raise NotImplementedError
+
+    def revealed(self, name: str) -> bytes:
+        raise NotImplementedError
+
     @asynccontextmanager
     async def holding(self, name: str) -> AsyncIterator[None]:
         """Waits until no other replica does. Losing it cancels the block, with a TreadleError."""

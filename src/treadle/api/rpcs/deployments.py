@@ -31,6 +31,7 @@ class DeploymentRpcs:
     async def GetDeployment(
         self, request: pb.GetDeploymentRequest, call: Call
     ) -> pb.GetDeploymentResponse:
+        await self._registry.catch_up_with_replicas()
         slot = self._registry.find(request.agent_id)
         return pb.GetDeploymentResponse(deployment=await self._described(slot))
 

@@ -5,6 +5,7 @@ ends that connection if the replica dies, or is silent for `lease_seconds`.
 """
 
 import asyncio
+import base64
 import os
 import socket
 import time
@@ -20,6 +21,7 @@ from treadle.core.logs import log_bug
 from treadle.core.tasks import all_of, cancel_and_wait, uninterrupted
 from treadle.store.fleet import LOCK_LOST, Fleet, Hearer
 from treadle.store.postgres.address import Address
+from treadle.store.postgres.sealing import Sealer
 
 Link = psycopg.AsyncConnection[Any]
 _RECONNECT_SECONDS, _LOCK_SECONDS = 0.25, 0.5
@@ -31,7 +33,8 @@ _NAMED_LOCK = "hashtextextended(current_schema() || ' ' || $1::text, 0)"
 class PostgresFleet(Fleet):
     is_shared = True
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, sealer: Sealer) -> None:
+        self._sealer = sealer
         self._address, self._pulse = address, min(address.lease_seconds / 5, 1)
         self.problem = ""
         self._link: Link | None = None  # which holds the locks
@@ -62,6 +65,14 @@ class PostgresFleet(Fleet):
 
     def hear(self, topic: str, hearer: Hearer) -> None:
         self._hearers.setdefault(topic, []).append(hearer)
+
+    def hidden(self, content: bytes) -> str:
+        return base64.b64encode(self._sealer.seal(content)).decode()
+
+    def revealed(self, name: str) -> bytes:
+        content = self._sealer.unseal(base64.b64decode(name))
+        assert isinstance(content, bytes)
+        return content
 
     @asynccontextmanager
     async def holding(self, name: str) -> AsyncIterator[None]:
