@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -17,14 +17,16 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey
 from treadle.core.tasks import in_daemon_thread, uninterrupted
 from treadle.spec.server import ServerSpec
-from treadle.store.artifact_content import Derived, derive, indexed
+from treadle.store.artifact_content import CHUNK_BYTES, Derived, about, derive
 from treadle.store.connection import require_sound_reads
 from treadle.store.database import Database
 from treadle.store.passages import match_terms
 from treadle.store.rows import DELETED, DOOMED, UNFINISHED
-from treadle.store.sql import Connection, Listed
+from treadle.store.sql import Connection, Listed, Secret, hidden, is_postgres, revealed
 
-_CHUNK_BYTES = 1024 * 1024  # in one commit, which turns have to wait for
+if TYPE_CHECKING:
+    from treadle.store.postgres.artifact_search import ArtifactSearch
+
 _ABANDONED_SECONDS = 3600
 _FIELDS = Artifact.__struct_fields__
 _COLUMNS = ", ".join(
@@ -40,6 +42,7 @@ _OWNED = f"{_JOINED} AND {_NOT_DELETED}"
 _EVERY = f"{_JOINED} AND coalesce(s.{DELETED}, TRUE)"
 _LIVE = "a.deleted_at IS NULL"
 _IN_SIGHT = "(a.session IS NULL OR s.id = ?)"
+_LISTED = "IN (SELECT value FROM json_each(?))"
 _OWN_FIRST = "ORDER BY a.session IS NULL, a.number DESC"
 
 
@@ -63,6 +66,11 @@ class ArtifactCounts(NamedTuple):
 class ArtifactStore:
     def __init__(self, database: Database, spec: ServerSpec) -> None:
         self._database, self._limits = database, spec.artifacts
+        self._search: ArtifactSearch | None = None
+        if database.fleet.is_shared:
+            from treadle.store.postgres import artifact_search
+
+            self._search = artifact_search.ArtifactSearch(database)
 
     async def put(self, shelf: Shelf, draft: Draft, clash: Clash) -> Artifact:
         """A chunk a commit. Nobody sees the artifact before the last."""
@@ -71,8 +79,8 @@ class ArtifactStore:
         derived = await in_daemon_thread(lambda: derive(draft))
         number = await self._database.write(lambda db: self._open(db, shelf, draft, derived, clash))
         try:
-            for position, start in enumerate(range(0, len(draft.content), _CHUNK_BYTES)):
-                chunk = draft.content[start : start + _CHUNK_BYTES]
+            for position, start in enumerate(range(0, len(draft.content), CHUNK_BYTES)):
+                chunk = draft.content[start : start + CHUNK_BYTES]
                 await self._change(
                     "INSERT INTO artifact_chunks SELECT number, ?, owner, ? "
                     "FROM artifacts WHERE number = ?",
@@ -93,12 +101,13 @@ class ArtifactStore:
 
     async def named(self, shelf: Shelf, name: str) -> Artifact | None:
         clauses = f"{_LIVE} AND a.name = ? AND {_IN_SIGHT} {_OWN_FIRST} LIMIT 1"
-        return next(iter(await self._select(shelf.owner, clauses, name, shelf.session_id)), None)
+        found = await self._select(shelf.owner, clauses, Secret(name), shelf.session_id)
+        return next(iter(found), None)
 
     async def newest_named(self, owner: str, name: str) -> Artifact | None:
         """In any session."""
         clauses = f"{_LIVE} AND a.name = ? ORDER BY a.number DESC LIMIT 1"
-        return next(iter(await self._select(owner, clauses, name)), None)
+        return next(iter(await self._select(owner, clauses, Secret(name))), None)
 
     async def visible(self, shelf: Shelf, limit: int) -> list[Artifact]:
         clauses = f"{_LIVE} AND {_IN_SIGHT} {_OWN_FIRST} LIMIT ?"
@@ -114,7 +123,9 @@ class ArtifactStore:
         owner, session_id = wanted.shelf
         exact = {"s.id": session_id, "a.source": wanted.source, "content_type": wanted.content_type}
         terms = [(f"{column} = ?", value) for column, value in exact.items() if value]
-        terms += [("? IN (SELECT value FROM json_each(tags))", tag) for tag in wanted.tags]
+        if wanted.tags:
+            tagged = await self._database.read(partial(_tagged, owner, set(wanted.tags)))
+            terms.append((f"a.number {_LISTED}", tagged))
         where = " AND ".join(["TRUE" if wanted.include_deleted else _LIVE, *(t for t, _ in terms)])
         values = [value for _, value in terms]
         order = "ORDER BY a.number DESC LIMIT ? OFFSET ?"
@@ -123,13 +134,19 @@ class ArtifactStore:
         return found, counted[0][0]
 
     async def search(self, shelf: Shelf, query: str, limit: int) -> list[Artifact]:
-        if not (expression := " OR ".join(match_terms(query))):
+        if not (terms := match_terms(query)):
             return []
+        among = f"{_OWNED} AND {_LIVE} AND (? = '' OR {_IN_SIGHT})"
+        values = shelf.owner, shelf.session_id, shelf.session_id
+        if self._search:
+            best = await self._search.best(terms, among, values, limit)
+            found = await self._select(shelf.owner, f"a.number {_LISTED}", Listed(best))
+            return sorted(found, key=lambda each: best.index(each.number))
         rows = await self._rows(
-            f"SELECT {_COLUMNS} FROM artifact_terms CROSS JOIN {_OWNED} AND {_LIVE} "
-            f"AND a.number = artifact_terms.rowid AND (? = '' OR {_IN_SIGHT}) "
-            "AND artifact_terms MATCH ? ORDER BY bm25(artifact_terms, 4, 1), a.number DESC LIMIT ?",
-            *(shelf.owner, shelf.session_id, shelf.session_id, expression, limit),
+            f"SELECT {_COLUMNS} FROM artifact_terms CROSS JOIN {among} "
+            "AND a.number = artifact_terms.rowid AND artifact_terms MATCH ? "
+            "ORDER BY bm25(artifact_terms, 4, 1), a.number DESC LIMIT ?",
+            *(*values, " OR ".join(terms), limit),
         )
         return list(map(_artifact, rows))
 
@@ -153,8 +170,7 @@ class ArtifactStore:
 
     async def counts_by_session(self, owner: str, session_ids: Sequence[str]) -> dict[str, int]:
         rows = await self._rows(
-            f"SELECT s.id, count(*) FROM {_OWNED} AND {_LIVE} "
-            "AND s.id IN (SELECT value FROM json_each(?)) GROUP BY s.id",
+            f"SELECT s.id, count(*) FROM {_OWNED} AND {_LIVE} AND s.id {_LISTED} GROUP BY s.id",
             *(owner, Listed(session_ids)),
         )
         return dict(rows)
@@ -163,13 +179,13 @@ class ArtifactStore:
         end = artifact.size if size is None else min(start + size, artifact.size)
         if start >= end:
             return b""
-        first, skipped = divmod(start, _CHUNK_BYTES)
+        first, skipped = divmod(start, CHUNK_BYTES)
 
         def read(db: Connection) -> bytes:
             chunks = db.execute(
                 "SELECT data FROM artifact_chunks "
                 "WHERE artifact = ? AND position BETWEEN ? AND ? ORDER BY position",
-                (artifact.number, first, (end - 1) // _CHUNK_BYTES),
+                (artifact.number, first, (end - 1) // CHUNK_BYTES),
             ).fetchall()
             require_sound_reads(db)
             return b"".join(data for (data,) in chunks)[skipped : skipped + end - start]
@@ -213,17 +229,16 @@ class ArtifactStore:
         session, size = _session_number(db, shelf), len(draft.content)
         old = _holder(db, shelf.owner, session, draft.name) if clash == "replace" else None
         self._check_room(db, shelf.owner, session, size, old.number if old else 0)
+        tags = [*dict.fromkeys(draft.tags or (old.tags if old else ()))]
         inserted = db.execute(
             "INSERT INTO artifacts (owner, session, name, source, agent, purpose, content_type, "
             "is_text, size, checksum, tags, created_at, updated_at) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?12, ?12) RETURNING number",
             (
-                *(shelf.owner, session, draft.name, draft.source, draft.agent),
-                draft.purpose or (old.purpose if old else ""),
-                *(derived.content_type, derived.is_text, size, derived.checksum),
-                msgspec.json.encode(
-                    [*dict.fromkeys(draft.tags or (old.tags if old else ()))]
-                ).decode(),
+                *(shelf.owner, session, Secret(draft.name), draft.source, draft.agent),
+                hidden(db, draft.purpose or (old.purpose if old else "")),
+                *(derived.content_type, derived.is_text, size, hidden(db, derived.checksum)),
+                hidden(db, msgspec.json.encode(tags).decode()),
                 time.time(),
             ),
         )
@@ -233,7 +248,7 @@ class ArtifactStore:
         self, db: Connection, owner: str, session: int | None, size: int, replaced: int
     ) -> None:
         limits, fix = self._limits, "Delete some files."
-        query = "SELECT count(*), total(size) FROM artifacts WHERE number != ? AND "
+        query = "SELECT count(*), coalesce(sum(size), 0) FROM artifacts WHERE number != ? AND "
         _, used = db.execute(query + "owner = ?", (replaced, owner)).fetchone()
         if used + size > limits.user_bytes:
             fix = "Delete some for good: deleted ones count until they are purged."
@@ -268,7 +283,14 @@ def _artifact(row: Sequence[Any]) -> Artifact:
     values = dict(zip(_FIELDS, row, strict=True))
     values["tags"] = tuple(msgspec.json.decode(values["tags"]))
     values["is_text"] = bool(values["is_text"])
+    values |= {name: revealed(values[name]) for name in ("purpose", "checksum")}
     return Artifact(**values)
+
+
+def _tagged(owner: str, wanted: set[str], db: Connection) -> Listed:
+    """PostgreSQL cannot read tags."""
+    rows = db.execute("SELECT number, tags FROM artifacts WHERE owner = ?", (owner,))
+    return Listed(number for number, tags in rows if wanted.issubset(msgspec.json.decode(tags)))
 
 
 def _session_number(db: Connection, shelf: Shelf) -> int | None:
@@ -281,7 +303,9 @@ def _session_number(db: Connection, shelf: Shelf) -> int | None:
 
 
 def _holder(db: Connection, owner: str, session: int | None, name: str) -> Artifact | None:
-    found = _select(db, owner, f"{_LIVE} AND a.session IS ? AND a.name = ?", (session, name))
+    place, values = ("IS NULL", []) if session is None else ("= ?", [session])
+    where = f"{_LIVE} AND a.name = ? AND a.session {place}"
+    found = _select(db, owner, where, (Secret(name), *values))
     return found[0] if found else None
 
 
@@ -300,13 +324,13 @@ def _publish(
     db.execute(
         "UPDATE artifacts SET id = ?, name = ?, created_at = coalesce(?, created_at) "
         "WHERE number = ?",
-        (artifact_id, name, created_at, number),
+        (artifact_id, Secret(name), created_at, number),
     )
     if not (stored := _select(db, owner, "a.number = ?", (number,))):
         raise TreadleError(Code.ABORTED, "The session was deleted meanwhile.")
-    about = indexed(" ".join([name, stored[0].purpose, *stored[0].tags]))
-    query = "INSERT INTO artifact_terms (rowid, about, text) VALUES (?, ?, ?)"
-    db.execute(query, (number, about, derived.text))
+    if not is_postgres(db):
+        query = "INSERT INTO artifact_terms (rowid, about, text) VALUES (?, ?, ?)"
+        db.execute(query, (number, about(name, stored[0].purpose, stored[0].tags), derived.text))
     return stored[0]
 
 

@@ -32,6 +32,12 @@ def open_database(settings: Settings) -> Database:
         return key
 
     database, embedding = PostgresDatabase(storage.postgres, key_for), settings.spec.embedding
-    if database.indexes_words and embedding.provider and embedding.enabled:
-        require_pgvector(database.address)
+    if embedding.provider and embedding.enabled:
+        if database.indexes_words:
+            require_pgvector(database.address)
+        else:
+            log.warning(
+                "embedding does not serve sessions, memories or documents, as "
+                "storage.postgres.search_indexes is false; they are searched by keywords alone"
+            )
     return database

@@ -20,7 +20,7 @@ from treadle.store.fleet import SESSIONS
 from treadle.store.rows import DELETED, DOOMED, LAST_SEQ, UNFINISHED, row_id
 from treadle.store.scope import as_server
 from treadle.store.separators import renew_separators
-from treadle.store.sql import Connection
+from treadle.store.sql import Connection, is_postgres
 
 _COMMIT_SECONDS = 0.01  # of erasing in one commit, which turns have to wait for
 _CALLER_SECONDS = 5
@@ -48,13 +48,15 @@ def _artifact_steps(where: str) -> tuple[str, ...]:
 
 _SPAN = "id BETWEEN :first AND :last"
 _DERIVED = "number IN (SELECT memory FROM memory_sources WHERE session = :number)"
+_CUT_OUT = _some("passages", f"row{_SPAN}", 1)  # slow in FTS5, which cuts out each word
+_ON_POSTGRES = {_CUT_OUT: _some("passages", f"row{_SPAN}", 256)}
 _SESSION_STEPS = (
     _some("unread_messages", _SPAN, 256),
     _some("memories", _DERIVED, 1),  # the schema erases what only they supported
     _some("approvals", _SPAN, 256),
     _some("turns", _SPAN, 256),
     _some("entries", f"{_SPAN} ORDER BY id DESC", 16),  # so that a reader sees no gap
-    _some("passages", f"row{_SPAN}", 1),  # the slow part: each word is cut out of the index
+    _CUT_OUT,
     _some("passages_signs", _SPAN, 64),
     *_artifact_steps("session = :number"),
     "DELETE FROM participation WHERE session = :number",
@@ -237,7 +239,7 @@ class Removal:
 def _erase_some(steps: Sequence[str], values: dict[str, int], db: Connection) -> bool:
     """True if nothing is left."""
     deadline = time.monotonic() + _COMMIT_SECONDS
-    for step in steps:
+    for step in [_ON_POSTGRES.get(s, s) for s in steps] if is_postgres(db) else steps:
         while db.execute(step, values).rowcount:
             if time.monotonic() > deadline:
                 return False

@@ -5,43 +5,37 @@ first lets it catch up, so it always finds everything.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
-from treadle.core.entries import speaker, time_of, whole_text
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log
-from treadle.core.text import shorten
-from treadle.store.corpus import EVERYTHING, Corpus, Find, Selection, Vector
+from treadle.store.corpus import EVERYTHING, Corpus, Find, Selection, Span, Vector
 from treadle.store.database import Database
-from treadle.store.passages import match_terms, passages, shown
+from treadle.store.hits import (
+    EMBEDDED_PER_MESSAGE,
+    PER_MESSAGE,
+    Hit,
+    gathered,
+    passages_of,
+    snippet,
+    start_of,
+)
+from treadle.store.passages import match_terms
 from treadle.store.rows import DOOMED, LAST_SEQ, read_page, row_id
 from treadle.store.sql import Connection
 
 _GATHER_SECONDS = 1.0
 _SESSIONS_AT_ONCE = 64
 _PASSAGES_AT_ONCE = 256  # in one commit, which turns have to wait for
-_PER_MESSAGE = 2
-_TRIES_PER_MESSAGE = 8  # to find passages that differ
-# A large result is found by its words. Only its start is worth the time that vectors take.
 _AMONG_THE_FIRST = (
     "NOT EXISTS (SELECT 1 FROM passages AS earlier "
-    "WHERE earlier.rowid = passages.rowid - 16 AND earlier.seq = passages.seq)"
+    f"WHERE earlier.rowid = passages.rowid - {EMBEDDED_PER_MESSAGE} AND earlier.seq = passages.seq)"
 )
-_OF_OWNER = "{id} >> 32 IN (SELECT number FROM sessions WHERE owner = ? AND deleted_at IS NULL)"
-_START_SHOWN = 400
-
-
-class Hit(NamedTuple):
-    session_id: str
-    seq: int
-    speaker: str
-    at: float
-    passage: str
+OF_OWNER = "({id}) >> 32 IN (SELECT number FROM sessions WHERE owner = ? AND deleted_at IS NULL)"
 
 
 @dataclass
@@ -52,7 +46,7 @@ class _Backlog:
 
 
 @dataclass(frozen=True)
-class _Passages(Selection):
+class Passages(Selection):
     """For one search, whose hits it gathers."""
 
     is_wanted: Callable[[int], bool] = bool
@@ -62,17 +56,58 @@ class _Passages(Selection):
         """Those with every word first, then by BM25."""
         if not (terms := match_terms(query)):
             return []
-        found = await self.corpus.database.read(
-            lambda db: _find(db, terms, str(self.values[0]), self.span, limit, self.is_wanted)
-        )
+        found = await self.corpus.database.read(partial(self.ranked, terms, limit))
         self.hits.update(found)
         return list(found)
 
     async def by_vector(self, vector: Vector, limit: int) -> list[tuple[int, float]]:
         nearest = await super().by_vector(vector, limit)
-        found = await self.corpus.database.read(lambda db: _starts(db, [row for row, _ in nearest]))
+        found = await self.corpus.database.read(partial(self.starts, [row for row, _ in nearest]))
         self.hits.update(found | self.hits)
         return [pair for pair in nearest if pair[0] in found and self.is_wanted(found[pair[0]].seq)]
+
+    def ranked(self, terms: list[str], limit: int, db: Connection) -> dict[int, Hit]:
+        best = db.execute(
+            "SELECT passages.rowid, sessions.id FROM passages "
+            "CROSS JOIN sessions ON number = passages.rowid >> 32 "
+            "WHERE passages MATCH ? AND passages.rowid BETWEEN ? AND ? AND owner = ? "
+            "AND deleted_at IS NULL ORDER BY "
+            # By BM25 alone, a short text that repeats two words beats a longer one with all three.
+            "passages.rowid IN (SELECT rowid FROM passages(?) WHERE rowid BETWEEN ? AND ?) "
+            "DESC, bm25(passages), passages.rowid DESC",  # no limit: one result may fill any
+            (" OR ".join(terms), *self.span, *self.values, " AND ".join(terms), *self.span),
+        )
+        query = "SELECT seq, speaker, at FROM passages WHERE rowid = ?"
+        placed = (
+            (row, Hit(session_id, *place))
+            for row, session_id in best
+            for place in db.execute(query, (row,)).fetchall()  # none if purged meanwhile
+        )
+        with closing(best):
+            return gathered(placed, partial(snippet, db, "passages", terms), limit, self.is_wanted)
+
+    def starts(self, rows: list[int], db: Connection) -> dict[int, Hit]:
+        query = (
+            "SELECT id, seq, speaker, at, text FROM passages "
+            "CROSS JOIN sessions ON number = passages.rowid >> 32 WHERE passages.rowid = ?"
+        )
+        return {
+            row: Hit(session_id, seq, who, at, start_of(text))
+            for row in rows
+            for session_id, seq, who, at, text in db.execute(query, (row,)).fetchall()
+        }
+
+
+def session_span(session: int) -> Span:
+    return row_id(session, 0), row_id(session, LAST_SEQ)
+
+
+def search_index(database: Database) -> "SearchIndex":
+    if not database.fleet.is_shared:
+        return SearchIndex(database)
+    from treadle.store.postgres.search import PostgresSearchIndex
+
+    return PostgresSearchIndex(database)
 
 
 class SearchIndex:
@@ -93,8 +128,6 @@ class SearchIndex:
     async def note_backlog(self) -> None:
         """What the last process left undone."""
         query = "SELECT number FROM sessions WHERE indexed_seq < last_seq"
-        if not self._database.indexes_words:
-            return
         for (session,) in await self._database.read(lambda db: db.execute(query).fetchall()):
             self.note(session)
 
@@ -118,15 +151,20 @@ class SearchIndex:
         is_wanted: Callable[[int], bool] = bool,
     ) -> list[Hit]:
         """In one session, or in all of the owner's."""
-        await self._catch_up(self._behind if session is None else [session])
-        span = (row_id(session, 0), row_id(session, LAST_SEQ)) if session else EVERYTHING
-        among = _Passages(self.corpus, _OF_OWNER, (owner,), span, is_wanted)
+        among = await self._among(owner, session, is_wanted)
         hits: list[Hit] = []
-        for match in await find(among, query, limit * _PER_MESSAGE):
+        for match in await find(among, query, limit * PER_MESSAGE):
             hit = among.hits[match.id]
-            if sum(other[:2] == hit[:2] for other in hits) < _PER_MESSAGE:
+            if sum(other[:2] == hit[:2] for other in hits) < PER_MESSAGE:
                 hits.append(hit)
         return hits[:limit]
+
+    async def _among(
+        self, owner: str, session: int | None, is_wanted: Callable[[int], bool]
+    ) -> Passages:
+        await self._catch_up(self._behind if session is None else [session])
+        span = session_span(session) if session else EVERYTHING
+        return Passages(self.corpus, OF_OWNER, (owner,), span, is_wanted)
 
     async def _catch_up(self, sessions: Iterable[int]) -> None:
         async with self._indexing:  # waits for a batch that is under way
@@ -190,66 +228,11 @@ def _read_backlog(db: Connection, sessions: list[int]) -> _Backlog:
     for session, done, last, count in marks.fetchall():
         if len(backlog.rows) < 8 * _PASSAGES_AT_ONCE:
             for entry in read_page(db, session, done + 1, last, messages=False):
-                if text := whole_text(entry, with_retrieval=False):
-                    about = entry.seq, speaker(entry), time_of(entry)
-                    for passage in passages(text):
-                        count += 1
-                        backlog.rows.append((row_id(session, count), passage, *about))
+                for passage in passages_of(entry):
+                    count += 1
+                    backlog.rows.append((row_id(session, count), *passage))
                 done = entry.seq
             backlog.marks.append((done, count, session))
         if done < last:
             backlog.unfinished.add(session)
     return backlog
-
-
-def _find(
-    db: Connection,
-    terms: list[str],
-    owner: str,
-    span: tuple[int, int],
-    limit: int,
-    is_wanted: Callable[[int], bool],
-) -> dict[int, Hit]:
-    expression = " OR ".join(terms)
-    best = db.execute(
-        "SELECT passages.rowid, sessions.id FROM passages "
-        "CROSS JOIN sessions ON number = passages.rowid >> 32 "
-        "WHERE passages MATCH ? AND passages.rowid BETWEEN ? AND ? AND owner = ? "
-        "AND deleted_at IS NULL "
-        # By BM25 alone, a short text that repeats two words beats a longer one with all three.
-        "ORDER BY passages.rowid IN (SELECT rowid FROM passages(?) WHERE rowid BETWEEN ? AND ?) "
-        "DESC, bm25(passages), passages.rowid DESC",  # no limit: one result may fill any
-        (expression, *span, owner, " AND ".join(terms), *span),
-    )
-    hits: dict[int, Hit] = {}
-    tries: Counter[tuple[str, int]] = Counter()
-    place = "SELECT seq, speaker, at FROM passages WHERE rowid = ?"
-    with closing(best):
-        for row, session_id in best:
-            for seq, who, at in db.execute(place, (row,)).fetchall():  # none if purged meanwhile
-                tries[session_id, seq] += 1
-                if not is_wanted(seq) or tries[session_id, seq] > _TRIES_PER_MESSAGE:
-                    continue
-                same = [hit.passage for hit in hits.values() if hit[:2] == (session_id, seq)]
-                if len(same) < _PER_MESSAGE and (text := _snippet(db, expression, row)) not in same:
-                    hits[row] = Hit(session_id, seq, who, at, text)
-            if len(hits) == limit:
-                break
-    return hits
-
-
-def _starts(db: Connection, rows: list[int]) -> dict[int, Hit]:
-    query = (
-        "SELECT id, seq, speaker, at, text FROM passages "
-        "CROSS JOIN sessions ON number = passages.rowid >> 32 WHERE passages.rowid = ?"
-    )
-    return {
-        row: Hit(session_id, seq, who, at, shorten(shown(text), _START_SHOWN))
-        for row in rows
-        for session_id, seq, who, at, text in db.execute(query, (row,)).fetchall()
-    }
-
-
-def _snippet(db: Connection, expression: str, row: int) -> str:
-    query = "SELECT snippet(passages, 0, '', '', '…', 48) FROM passages(?) WHERE rowid = ?"
-    return "".join(shown(text) for (text,) in db.execute(query, (expression, row)).fetchall())

@@ -26,7 +26,7 @@ from treadle.store.appending import (
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
 from treadle.store.rows import LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
-from treadle.store.search import SearchIndex
+from treadle.store.search import search_index
 from treadle.store.sql import Connection
 from treadle.store.turns import TurnIndex
 from treadle.store.usage import UsageStore
@@ -70,7 +70,7 @@ class Totals(NamedTuple):
 class SessionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.index, self.turns = SearchIndex(database), TurnIndex(database)
+        self.index, self.turns = search_index(database), TurnIndex(database)
         self.removal, self.usage = Removal(database), UsageStore(database)
         self.fleet = database.fleet
         self.leases: Leases | None = None

@@ -62,6 +62,16 @@ def is_postgres(db: Connection) -> bool:
     return hasattr(db, "sealer")
 
 
+def hidden(db: Connection, text: str) -> str | bytes:
+    """For content that is never looked up. Unlike with `Secret`, equal texts do not look equal."""
+    return text.encode() if is_postgres(db) else text
+
+
+def revealed(value: str | bytes) -> str:
+    """What was stored as `hidden`."""
+    return value if isinstance(value, str) else value.decode()
+
+
 def page(
     db: Connection, query: str, values: Sequence[Any], large: str, rows: int = 200
 ) -> list[Any]:

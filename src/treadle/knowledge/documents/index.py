@@ -24,7 +24,7 @@ from treadle.tools.host import Host
 _SETTLE_SECONDS = 0.25  # for which a file must stay as it is
 _PATIENCE = 20  # looks, after which a file that keeps changing is no longer waited for
 _REST = 20  # times as long as a look took
-_RETRY_SECONDS = 5
+RETRY_SECONDS = 5
 _OPEN_SECONDS = 30
 _BATCH_FILES, _BATCH_ROWS, _BATCH_SECONDS = 200, 2_000, 1
 _MAX_LOGGED = 100
@@ -95,7 +95,7 @@ class Index:
                     self._forget_signatures()
                 pause, self.failure = await self._catch_up(), ""
             except Exception as error:
-                pause = _RETRY_SECONDS
+                pause = RETRY_SECONDS
                 self._fail(error)
             self._tried.set()
             with suppress(TimeoutError):

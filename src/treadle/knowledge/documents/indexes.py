@@ -37,8 +37,7 @@ class Indexes:
 
     def of(self, source: Source) -> Index:
         if not (index := self.running.get(source.key)):
-            index = Index(source, self._site.host, self._catalogue, self._parsers)
-            self.running[source.key] = index
+            index = self.running[source.key] = self._new_index(source)
             self._start(source.key, index.follow(partial(self._admit, source)))
         return index
 
@@ -59,8 +58,15 @@ class Indexes:
                 if not ((index := self.running.get(key)) and index.is_live):
                     await self._drop(key, kind)
 
+    def shortfalls(self, searched: Collection[Index]) -> list[str]:
+        """What the server's settings keep a search of these from doing."""
+        return []
+
     async def aclose(self) -> None:
         await cancel_and_wait(self._tasks.values())
+
+    def _new_index(self, source: Source) -> Index:
+        return Index(source, self._site.host, self._catalogue, self._parsers)
 
     async def _drop(self, key: str, kind: str) -> None:
         catalogue = self._catalogue

@@ -50,7 +50,7 @@ class Intake:
             log_bug("reading a document failed", error)
             why, line = "a bug in Treadle kept it from being read. See its log.", 0
         else:
-            version = holder.new_version() if content.chunks else 0
+            version = await holder.new_version() if content.chunks else 0
             rows = await in_daemon_thread(lambda: rows_of(version, content.chunks))
             note = shorten(content.note, _PROBLEM_CHARACTERS)
             good = Document(old.path, signature, "", 0, digest, version, len(rows), note)

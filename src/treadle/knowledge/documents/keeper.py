@@ -10,6 +10,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.logs import log
 from treadle.knowledge.documents.faculty import DocumentFaculty
 from treadle.knowledge.documents.indexes import Indexes
+from treadle.knowledge.documents.shared import SharedIndexes
 from treadle.knowledge.documents.shelf import Shelf
 from treadle.knowledge.faculty import Blueprint, Faculty, Keeper, Site, World
 from treadle.spec.problems import Place, rejected
@@ -19,12 +20,17 @@ from treadle.tools.files.guard import real
 
 _TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 3600
+_NO_LANCE = (
+    "LanceDB is in one server's data folder, which replicas on PostgreSQL do not share. Remove "
+    "this key to keep the index in PostgreSQL."
+)
 
 
 class DocumentKeeper(Keeper):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._indexes = Indexes(site)
+        self._is_shared = site.host.settings().spec.storage.is_postgres
+        self._indexes = (SharedIndexes if self._is_shared else Indexes)(site)
         self._is_needed = False
 
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
@@ -33,6 +39,8 @@ class DocumentKeeper(Keeper):
             return None
         for number, folder in enumerate(spec.folders):
             self._check(folder.path, definition.place("knowledge", "folders", number), blueprint)
+        if spec.index == "lancedb" and self._is_shared:
+            raise rejected(definition.place("knowledge", "index"), _NO_LANCE)
         if spec.index == "lancedb" and not find_spec("lancedb"):
             blueprint.report.warn(definition.place("knowledge", "index"), INSTALL_EXTRA)
         self._is_needed = True

@@ -38,6 +38,11 @@ def signature_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
+def changed_at(signature: str) -> float:
+    """When the file was last written or replaced here, whatever date it came with."""
+    return int(signature.split()[2]) / 1e9
+
+
 class Scanner:
     def __init__(self, guard: Guard, folder: Folder, include: Globs, exclude: Globs) -> None:
         self._guard, self._folder, self._include, self._exclude = guard, folder, include, exclude

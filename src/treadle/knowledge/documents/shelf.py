@@ -127,7 +127,7 @@ class Shelf:
         return [
             Passage(by_version[row >> VERSION_SHIFT], places[row], text, score)
             for row, text, score in matches
-            if row >> VERSION_SHIFT in by_version
+            if row >> VERSION_SHIFT in by_version and row in places
         ]
 
     async def entries(self, wanted: Filter) -> list[Entry]:
@@ -142,7 +142,7 @@ class Shelf:
         unread, files = sum(each.unread for each in indexes), sum(each.files for each in indexes)
         sizes = {d.version: d.passages for each in indexes for d in each.documents.values()}
         passages = sum(sizes.values())
-        embedded = passages if self._search.embedder else None
+        embedded = passages if self._search.embeds(holder.corpus) else None
         if embedded and not holder.corpus.is_embedded:
             versions = {version for version, size in sizes.items() if size}
             embedded = await holder.count_vectors(holder.scope(versions))
@@ -151,7 +151,8 @@ class Shelf:
     async def caveat(self) -> str:
         """For the results of a search. Empty if the indexing is finished."""
         indexes = await self.opened()
-        is_embedded = not self._search.embedder or indexes[0].holder.corpus.is_embedded
+        corpus = indexes[0].holder.corpus
+        is_embedded = not self._search.embeds(corpus) or corpus.is_embedded
         if is_embedded and all(index.is_current for index in indexes):
             return ""
         if (now := await self.progress()).is_done:
@@ -174,6 +175,7 @@ class Shelf:
 
     def problems(self) -> list[str]:
         general = [*self.obstacles(), *([NOT_ENCRYPTED] if self.spec.index == "lancedb" else [])]
+        general += self._indexes.shortfalls(self._running())
         return [*general, *(each for index in self._running() for each in index.problems)]
 
     def _running(self) -> list[Index]:

@@ -47,7 +47,7 @@ class Holder(ABC):
         self._last_version = max([time.time_ns() // 10**6, *self.sizes, *named])
         await self.remove(self.sizes.keys() - named)
 
-    def new_version(self) -> int:
+    async def new_version(self) -> int:
         self._last_version += 1
         self.sizes[self._last_version] = 0  # so that no scope takes it in from now on
         return self._last_version

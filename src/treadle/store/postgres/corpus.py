@@ -3,20 +3,19 @@
 What is left to index or to embed is marked in the tables, so any replica can do it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.core.errors import Code, TreadleError
 from treadle.store.corpus import EVERYTHING, Corpus, Embed, Selection, Span, Vector
 from treadle.store.database import Database
 from treadle.store.passages import unprepared
 from treadle.store.postgres import vectors
-from treadle.store.postgres.words import scored, words_of
-from treadle.store.sql import Connection, Listed
-from treadle.store.word_index import WordIndexes
+from treadle.store.postgres.words import Words, scored, words_of
+from treadle.store.sql import Connection, Listed, revealed
+from treadle.store.word_index import MOST_IN_MEMORY, WordIndexes
 
-MOST_IN_MEMORY = 50_000  # rows of a selection
 _ROWS_A_COMMIT = 200
 _OTHER_MODEL = (
     "a replica that started later has another embedding model. Give all the same, and restart "
@@ -24,33 +23,53 @@ _OTHER_MODEL = (
 )
 
 
+class NewRow(NamedTuple):
+    rowid: int
+    owner: str
+    text: str
+    words: Words | None
+    columns: Mapping[str, object]
+    wants_vector: bool = True
+
+
 class PostgresCorpus(Corpus):
     def __init__(self, database: Database, table: str) -> None:
         super().__init__(database, table)
-        self._model, self._may_lack_vectors = "", True
+        self._model, self._notes, self._notes_met = "", 1, 0
         self._in_memory = WordIndexes()
         # Nobody tells of it: this is for the regular call, as a replica may have died.
         database.fleet.hear("vectors", lambda _: self.note(*EVERYTHING))
 
     def put(self, db: Connection, rowid: int, text: str, owner: str = "", **columns: Any) -> None:
-        words, size = words_of(text) if self.database.indexes_words else (None, 0)
         self.delete(db, [rowid])
-        db.execute(
-            f"INSERT INTO {self.table} (words, {', '.join(['size, rowid, owner, text', *columns])})"
-            f" VALUES (?::text::tsvector, ?, ?, ?, ?{', ?' * len(columns)})",
-            (words, size, rowid, owner, text.encode(), *columns.values()),
+        self.add(db, [NewRow(rowid, owner, text, self.words_of(text), columns)])
+
+    def words_of(self, text: str) -> Words | None:
+        return words_of(text) if self.database.indexes_words else None
+
+    def add(self, db: Connection, rows: Sequence[NewRow]) -> None:
+        """They have the same columns."""
+        names = ["size", "rowid", "owner", "text", *(rows[0].columns if rows else ())]
+        db.executemany(
+            f"INSERT INTO {self.table} (words, {', '.join(names)}) "
+            f"VALUES (?::text::tsvector{', ?' * len(names)})",
+            [
+                (*(words or (None, 0)), rowid, owner, text.encode(), *columns.values())
+                for rowid, owner, text, words, columns, _ in rows
+            ],
         )
-        db.execute(f"INSERT INTO {self.table}_signs VALUES (?, ?)", (rowid, owner))
+        wanting = [(row.rowid, row.owner) for row in rows if row.wants_vector]
+        db.executemany(f"INSERT INTO {self.table}_signs VALUES (?, ?)", wanting)
 
     def delete(self, db: Connection, rowids: Sequence[int]) -> None:
         db.execute(f"DELETE FROM {self.table} WHERE rowid = ANY(?)", [Listed(rowids)])
 
     @property
     def is_embedded(self) -> bool:
-        return not self._may_lack_vectors
+        return self._notes_met == self._notes
 
     def note(self, first: int, last: int) -> None:
-        self._may_lack_vectors = True
+        self._notes += 1
         self.has_work.set()
 
     async def adopt(self, model: str) -> None:
@@ -61,15 +80,12 @@ class PostgresCorpus(Corpus):
         return vectors.drop_some(db, self.table)
 
     async def embed_some(self, embed: Embed, limit: int) -> None:
-        self._may_lack_vectors = False  # first, so that a note meanwhile is not lost
-        try:
-            if await self.database.read(partial(self._without_vectors, 1)):
-                self._may_lack_vectors = True
-                async with self.database.fleet.holding(f"vectors of {self.table}"):
-                    await self._embed_alone(embed, limit)
-        except BaseException:
-            self._may_lack_vectors = True
-            raise
+        notes = self._notes
+        if await self.database.read(partial(self._without_vectors, 1)):
+            async with self.database.fleet.holding(f"vectors of {self.table}"):
+                await self._embed_alone(embed, limit)
+        else:
+            self._notes_met = notes
 
     async def _embed_alone(self, embed: Embed, limit: int) -> None:
         def write(db: Connection) -> None:
@@ -91,28 +107,12 @@ class PostgresCorpus(Corpus):
             raise TreadleError(Code.FAILED_PRECONDITION, _OTHER_MODEL)
 
     def stored(self, db: Connection, ids: Sequence[int]) -> dict[int, str]:
-        query = f"SELECT rowid, text FROM {self.table} WHERE rowid = ANY(?) ORDER BY rowid"
-        return {row: text.decode() for row, text in db.execute(query, [Listed(ids)])}
-
-    async def index_words(self, span: Span = EVERYTHING) -> None:
-        """Of the rows that were written while the indexes were off."""
-        lacking = (
-            f"SELECT rowid FROM {self.table} WHERE words IS NULL AND rowid BETWEEN ? AND ? "
-            f"ORDER BY rowid LIMIT {_ROWS_A_COMMIT}"
-        )
-        query = f"UPDATE {self.table} SET words = ?::tsvector, size = ? WHERE rowid = ?"
-
-        def index_some(db: Connection) -> None:
-            texts = self.stored(db, [row for (row,) in db.execute(lacking, span)])
-            db.executemany(query, [(*words_of(text), row) for row, text in texts.items()])
-
-        while await self.database.read(lambda db: db.execute(lacking, span).fetchall()):
-            await self.database.write(index_some)
+        return _stored(db, self.table, ids)
 
     async def by_words(self, among: Selection, terms: list[str], limit: int) -> list[int]:
         if not self.database.indexes_words:
             return await self.database.read(partial(self._by_words_in_memory, among, terms, limit))
-        await self.index_words(among.span)
+        await index_words(self.database, self.table, among.span)
 
         def search(db: Connection) -> list[int]:
             query, values = self.scored(among, terms)
@@ -130,15 +130,24 @@ class PostgresCorpus(Corpus):
         self, among: Selection, terms: list[str], limit: int, db: Connection
     ) -> list[int]:
         newest = f"SELECT rowid FROM {self._where(among)} ORDER BY 1 DESC LIMIT {MOST_IN_MEMORY}"
-        ranked = "SELECT rowid FROM texts(?) ORDER BY bm25(texts) LIMIT ?"
+        still_there = f"SELECT rowid FROM {self.table} WHERE rowid = ANY(?)"
         wanted = {row for (row,) in db.execute(newest, (*among.span, *among.values))}
-        with self._in_memory.using(among.span) as index:
-            index.remove(index.sizes.keys() - wanted)
+        with self._in_memory.using(self._home(among)) as index:
+            unwanted = index.sizes.keys() - wanted
+            if unwanted and len(unwanted) + len(wanted) <= MOST_IN_MEMORY:  # the next may want them
+                unwanted -= {row for (row,) in db.execute(still_there, [Listed(unwanted)])}
+            index.remove(unwanted)
             missing = sorted(wanted - index.sizes.keys())
             for start in range(0, len(missing), 1_000):
                 texts = self.stored(db, missing[start : start + 1_000])
                 index.add({row: (text,) for row, text in texts.items()})
-            return [row for (row,) in index.db.execute(ranked, (" OR ".join(terms), limit))]
+            query = "SELECT rowid FROM texts(?) ORDER BY bm25(texts)"
+            ranked = index.db.execute(query, [" OR ".join(terms)]).fetchall()
+        return [row for (row,) in ranked if row in wanted][:limit]
+
+    def _home(self, among: Selection) -> Hashable:
+        """Selections with the same one share an index in memory."""
+        return among.span
 
     async def by_vector(
         self, among: Selection, vector: Vector, limit: int
@@ -153,3 +162,24 @@ class PostgresCorpus(Corpus):
     def _where(self, among: Selection) -> str:
         condition = among.condition.format(id=f"{self.table}.rowid")
         return f"{self.table} WHERE rowid BETWEEN ? AND ? AND ({condition})"
+
+
+async def index_words(database: Database, table: str, span: Span = EVERYTHING) -> None:
+    """Of the rows that were written while the indexes were off."""
+    lacking = (
+        f"SELECT rowid FROM {table} WHERE words IS NULL AND rowid BETWEEN ? AND ? "
+        f"ORDER BY rowid LIMIT {_ROWS_A_COMMIT}"
+    )
+    query = f"UPDATE {table} SET words = ?::tsvector, size = ? WHERE rowid = ?"
+
+    def index_some(db: Connection) -> None:
+        texts = _stored(db, table, [row for (row,) in db.execute(lacking, span)])
+        db.executemany(query, [(*words_of(text), row) for row, text in texts.items()])
+
+    while await database.read(lambda db: db.execute(lacking, span).fetchall()):
+        await database.write(index_some)
+
+
+def _stored(db: Connection, table: str, ids: Sequence[int]) -> dict[int, str]:
+    query = f"SELECT rowid, text FROM {table} WHERE rowid = ANY(?) ORDER BY rowid"
+    return {row: revealed(text) for row, text in db.execute(query, [Listed(ids)])}

@@ -3,15 +3,15 @@ CREATE TABLE artifacts (
     id plain UNIQUE,
     owner plain NOT NULL,
     session BIGINT REFERENCES sessions (number) ON DELETE CASCADE,
-    name plain NOT NULL,
+    name BYTEA NOT NULL,
     source plain NOT NULL,
     agent plain NOT NULL,
-    purpose plain NOT NULL,
+    purpose BYTEA NOT NULL,
     content_type plain NOT NULL,
     is_text BOOLEAN NOT NULL,
     size BIGINT NOT NULL,
-    checksum plain NOT NULL,
-    tags plain NOT NULL,
+    checksum BYTEA NOT NULL,
+    tags BYTEA NOT NULL,
     created_at DOUBLE PRECISION NOT NULL,
     updated_at DOUBLE PRECISION NOT NULL,
     accessed_at DOUBLE PRECISION NOT NULL DEFAULT 0,
@@ -31,4 +31,16 @@ CREATE TABLE artifact_chunks (
 
 ALTER TABLE artifact_chunks ALTER data SET STORAGE EXTERNAL;
 
-CALL keep_users_apart('artifacts', 'artifact_chunks');
+-- Only with search_indexes. Position 0 is of the name, purpose and tags, and the others of passages.
+-- size is the number of words in them all.
+CREATE TABLE artifact_terms (
+    artifact BIGINT NOT NULL REFERENCES artifacts ON DELETE CASCADE,
+    position BIGINT NOT NULL,
+    owner plain NOT NULL,
+    size BIGINT NOT NULL,
+    words TSVECTOR NOT NULL,
+    PRIMARY KEY (artifact, position)
+);
+ALTER TABLE artifact_terms ALTER words SET STORAGE MAIN, ALTER words SET STATISTICS 0;
+
+CALL keep_users_apart('artifacts', 'artifact_chunks', 'artifact_terms');

@@ -42,11 +42,24 @@ ALTER TABLE passages ADD seq BIGINT NOT NULL, ADD speaker BYTEA NOT NULL,
 CREATE INDEX passages_by_owner ON passages (owner, rowid);
 CREATE INDEX passages_signs_by_owner ON passages_signs (owner, id);
 
+-- Up to which entry a session is in `passages`, how many passages that makes, and how many there
+-- are with those of the next entries. It is apart from `sessions`, whose rows turns must not wait for.
+CREATE TABLE indexed_sessions (
+    session BIGINT PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+    owner plain NOT NULL,
+    seq BIGINT NOT NULL,
+    passages BIGINT NOT NULL,
+    written BIGINT NOT NULL
+);
+
+-- The replicas that have search_indexes on.
+CREATE TABLE index_users (replica BIGINT PRIMARY KEY);
+
 -- rowid is memories.number. The step that makes `memories` must add:
 --   ALTER TABLE memory_texts ADD FOREIGN KEY (rowid) REFERENCES memories ON DELETE CASCADE;
 CALL make_corpus('memory_texts');
 
 CALL keep_users_apart(
-    'passages', 'passages_signs', 'passages_vectors',
+    'indexed_sessions', 'passages', 'passages_signs', 'passages_vectors',
     'memory_texts', 'memory_texts_signs', 'memory_texts_vectors'
 );
