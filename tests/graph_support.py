@@ -50,6 +50,8 @@ class Mind:
     def __init__(self, server, model):
         self.server, self.model = server, model
         self.extractor, self.materials, self.requests = noting, [], []
+        self.is_on_postgres = "TREADLE_DATABASE" in server.env
+        self.has_vectors = server.env.get("TREADLE_STORAGE_POSTGRES_SEARCH_INDEXES") != "false"
         model.otherwise = self._answer
 
     def _answer(self, request):
@@ -96,6 +98,10 @@ class Mind:
         return self.sql("SELECT tries FROM unread_messages WHERE owner = ?", user)
 
     def sql(self, statement, *values):
+        if self.is_on_postgres:
+            from replica_support import query
+
+            return query(self.server, statement.replace("?", "%s"), *values)
         with open_store(self.server) as database:
             return database.execute(statement, values).fetchall()
 

@@ -207,6 +207,8 @@ async def test_salience_fades_by_the_week_and_recall_keeps_to_its_budget(mind):
 
 
 async def test_a_memory_is_found_by_its_meaning(mind):
+    if not mind.has_vectors:
+        pytest.skip("needs search_indexes")
     plain = mind.model.embed
     mind.model.embed = lambda text: plain(text.replace("automobile", "car"))
     await mind.rpc("jo", "Remember", content="A car")
@@ -276,6 +278,7 @@ async def test_looms_rpcs(mind):
         await rpc("Remember", agent_id="plain", content="x")
 
 
+@pytest.mark.sqlite_only  # it reads the file's pages
 async def test_memories_go_with_their_session_and_leave_no_trace(mind):
     store = mind.server.client.store
     await mind.tell("oz", f"Note: {codes('zeppelin', 100)} Kiel", "kept")

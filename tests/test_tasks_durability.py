@@ -19,6 +19,16 @@ from treadle.testing import Reply, call, eventually
 FILES = {"agents/worker.yaml": with_board("worker", default_board_id="b")}
 
 
+def sql(server, on_sqlite, on_postgres):
+    if "TREADLE_DATABASE" in server.env:
+        from replica_support import query
+
+        query(server, on_postgres)
+    else:
+        with open_store(server) as db:
+            db.execute(on_sqlite)
+
+
 @pytest.fixture
 async def store(tmp_path):
     database = SqliteDatabase(tmp_path / "treadle.db", None)
@@ -53,11 +63,14 @@ async def test_a_stream_ends_at_shutdown_and_tasks_and_claims_stay(serve, model)
 async def test_a_call_whose_result_was_lost_in_a_crash_makes_nothing_twice(serve, model, action):
     server = await serve(FILES)
     ada = User(server)
-    with open_store(server) as db:  # the journal takes no result, as if the crash came first
-        db.execute(
-            "CREATE TRIGGER stall BEFORE INSERT ON entries WHEN EXISTS (SELECT 1 FROM tasks) "
-            "BEGIN SELECT raise(ABORT, 'stalled'); END"
-        )
+    sql(  # the journal takes no result, as if the crash came first
+        server,
+        "CREATE TRIGGER stall BEFORE INSERT ON entries WHEN EXISTS (SELECT 1 FROM tasks) "
+        "BEGIN SELECT raise(ABORT, 'stalled'); END",
+        "CREATE FUNCTION stall() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN IF EXISTS "
+        "(SELECT FROM tasks) THEN RAISE disk_full; END IF; RETURN new; END $$; "
+        "CREATE TRIGGER stall BEFORE INSERT ON entries FOR EACH ROW EXECUTE FUNCTION stall()",
+    )
     arguments = {"title": "Dig"} if action == "create" else {"goal": "A hole"}
     model.will(call("task_board", {"action": action, **arguments}))
     model.will(*[a_plan({"title": "Dig"})] * (action == "decompose"), Reply("Done."))
@@ -65,8 +78,7 @@ async def test_a_call_whose_result_was_lost_in_a_crash_makes_nothing_twice(serve
     await eventually(ada.statuses)
     await server.stop(signal.SIGKILL)
     first.cancel()
-    with open_store(server) as db:
-        db.execute("DROP TRIGGER stall")
+    sql(server, "DROP TRIGGER stall", "DROP TRIGGER stall ON entries")
     await server.start()
     assert (await weave(server, "Go.", user=ada.name, key="k")).text == "Done."
     assert model.requests[-1].texts[-1] == "t1 Dig (open)"

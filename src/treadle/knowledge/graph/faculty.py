@@ -1,6 +1,5 @@
 """Graph memory, as one revision of an agent has it."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -54,14 +53,13 @@ class GraphFaculty(Faculty):
 
     async def extract(self, visit: Visit, session: int, *, is_forced: bool) -> None:
         graph = self._graph(visit)
-        # One at a time, so that each sees what the one before it found.
-        async with self._keeper.extracting.setdefault(graph.scope, asyncio.Lock()):
-            try:
+        try:
+            async with self._keeper.extracting(graph.scope):
                 if await Extraction(graph, visit, session).run(is_forced=is_forced):
                     self._problem = ""
-            except TreadleError as error:
-                log.warning("cannot extract memories", agent=visit.spec.name, why=error.loggable)
-                self._problem = f"The last extraction of memories failed ({error.cause})."
+        except TreadleError as error:
+            log.warning("cannot extract memories", agent=visit.spec.name, why=error.loggable)
+            self._problem = f"The last extraction of memories failed ({error.cause})."
 
     def problems(self) -> Sequence[str]:
         return [*filter(None, [self._problem]), *self._keeper.site.search.problems()]

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import cached_property
+from contextlib import asynccontextmanager
+from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -21,12 +22,14 @@ from treadle.store.graph.store import GraphStore
 _SWEEP_SECONDS = 60
 _QUIET_SECONDS = 600  # after which a session's last turns are read, whatever the cadence
 _SCRUB_PAUSE_SECONDS = 1  # so that a run of erasures shares a pass over the index
+_SHARED_LOCKS = 256  # of one replica, as PostgreSQL has room for only some thousands
 
 
 class GraphKeeper(Keeper):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.extracting = WeakValueDictionary[Scope, asyncio.Lock]()
+        self._extracting = WeakValueDictionary[Scope, asyncio.Lock]()
+        self._shared_locks = asyncio.Semaphore(_SHARED_LOCKS)
         self._is_used = asyncio.Event()
 
     @cached_property
@@ -36,6 +39,17 @@ class GraphKeeper(Keeper):
 
     def graph(self, scope: Scope, spec: GraphMemorySpec) -> Graph:
         return Graph(self.store, self.site.search, spec, scope)
+
+    @asynccontextmanager
+    async def extracting(self, scope: Scope) -> AsyncIterator[None]:
+        """One at a time in a graph, on any replica: each sees what the one before it found."""
+        fleet = self.site.database.fleet
+        async with self._extracting.setdefault(scope, asyncio.Lock()):
+            if not fleet.is_shared:
+                yield
+                return
+            async with self._shared_locks, fleet.holding(f"graph {scope.agent_id} {scope.owner}"):
+                yield
 
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
         own, report = blueprint.definition.spec.memory.graph_memory, blueprint.report
@@ -53,8 +67,10 @@ class GraphKeeper(Keeper):
         return GraphFaculty(self, spec, blueprint.window)
 
     async def run(self, world: World) -> None:
-        started_at = time.time()
-        if not any(isinstance(each, GraphFaculty) for each in world.faculties()):
+        fleet = self.site.database.fleet
+        # What is older than a replica may be the work of another, which is still at it.
+        started_at = 0 if fleet.is_shared else time.time()
+        if not (fleet.is_shared or any(isinstance(f, GraphFaculty) for f in world.faculties())):
             await self._is_used.wait()
 
         async def sweep() -> None:
@@ -63,7 +79,7 @@ class GraphKeeper(Keeper):
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self.site.search.keep_embedded(self.store.memories.corpus))
-            group.create_task(_repeat(sweep, _SWEEP_SECONDS))
+            group.create_task(fleet.alone("graph upkeep", partial(_repeat, sweep, _SWEEP_SECONDS)))
             group.create_task(_repeat(self._scrub, _SCRUB_PAUSE_SECONDS))
 
     async def erase(self, owner: str) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle.store.corpus import Corpus, Selection
+from treadle.store.corpus import Selection, corpus_in
 from treadle.store.database import Database
 from treadle.store.graph import unread, writing
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Memory, Origin, Scope
@@ -68,7 +68,7 @@ class Stats(NamedTuple):
 class Memories:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.corpus = Corpus(database, "memory_texts")
+        self.corpus = corpus_in(database, "memory_texts")
         self.has_remains = asyncio.Event()  # of something erased, in the index or the WAL
 
     async def add(
@@ -78,7 +78,7 @@ class Memories:
 
         def write(db: Connection) -> list[Memory]:
             unread.mark_read(db, read)
-            numbers = [writing.add(db, scope, draft) for draft in drafts]
+            numbers = [writing.add(db, self.corpus, scope, draft) for draft in drafts]
             return [select(db, "memories", "number = ?", number)[0] for number in numbers]
 
         added = await self._database.write(write)

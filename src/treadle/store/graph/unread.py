@@ -66,11 +66,15 @@ class Unread:
         return [Waiting(*row) for row in rows]
 
     async def sessions(self, quiet_since: float, after: tuple[int, str]) -> list[tuple[int, Scope]]:
-        """A page of those whose messages have all waited since then, by session and agent."""
+        """A page of those whose messages have all waited since then, by session and agent.
+
+        Among replicas, also those whose last turn was taken by one that is gone.
+        """
+        is_left = " OR NOT is_alive(max(s.holder))" * self._database.fleet.is_shared
         query = (
             f"SELECT s.number, u.owner, u.agent_id FROM {_READY} "
             "AND (s.number, u.agent_id) > (?, ?) "
-            f"GROUP BY 1, 2, 3 HAVING max(u.at) <= ? ORDER BY 1, 3 LIMIT {_PAGE}"
+            f"GROUP BY 1, 2, 3 HAVING max(u.at) <= ?{is_left} ORDER BY 1, 3 LIMIT {_PAGE}"
         )
         values = *after, quiet_since
         rows = await self._database.read(lambda db: db.execute(query, values).fetchall())

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from treadle.core.errors import Code, TreadleError
-from treadle.store.corpus import as_json
+from treadle.store.corpus import Corpus, as_json
 from treadle.store.graph.entities import ensure, ensure_relation, named_in
 from treadle.store.graph.records import ANY_OF, MINE, Draft, Origin, Scope, new_id, require_room
 from treadle.store.passages import prepared
@@ -25,7 +25,7 @@ _WITH_PARTS = _FAMILY.format("number", "merged_into")
 _WITH_WHOLES = _FAMILY.format("merged_into", "number")
 
 
-def add(db: Connection, scope: Scope, draft: Draft) -> int:
+def add(db: Connection, corpus: Corpus, scope: Scope, draft: Draft) -> int:
     """The number of the memory. What a session says twice is stored once."""
     if draft.origin:
         _require_session(db, scope, draft.origin)
@@ -33,7 +33,7 @@ def add(db: Connection, scope: Scope, draft: Draft) -> int:
     parts = [_current(db, scope, each) for each in draft.consolidates]
     for each in (*outdated, *parts):  # a hidden consolidation must not bring it back later
         _erase(db, _family(db, _WITH_WHOLES, each) - {each})
-    number = _twin(db, scope, draft) or _insert(db, scope, draft)
+    number = _twin(db, scope, draft) or _insert(db, corpus, scope, draft)
     _link(db, scope, number, draft)
     for each in outdated:
         _supersede(db, each, number)
@@ -93,7 +93,7 @@ def _twin(db: Connection, scope: Scope, draft: Draft) -> int:
     return int(rows[0][0]) if (rows := db.execute(query, values).fetchall()) else 0
 
 
-def _insert(db: Connection, scope: Scope, draft: Draft) -> int:
+def _insert(db: Connection, corpus: Corpus, scope: Scope, draft: Draft) -> int:
     count = db.execute(f"SELECT count(*) FROM memories WHERE {MINE}", scope).fetchall()[0][0]
     require_room(count, "memories")
     if not db.execute(f"UPDATE graphs SET made = made + 1 WHERE {MINE}", scope).rowcount:
@@ -108,8 +108,7 @@ def _insert(db: Connection, scope: Scope, draft: Draft) -> int:
     row |= {"is_superseded": False, "recalls": 0, "tags": Secret(as_json(draft.tags))}
     db.execute(f"INSERT INTO memories ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
     text = _SUBJECT.sub("", " ".join([draft.content, draft.summary, *draft.tags])).strip()
-    indexed = number, prepared(text or draft.content)
-    db.execute("INSERT INTO memory_texts (rowid, text) VALUES (?, ?)", indexed)
+    corpus.put(db, number, prepared(text or draft.content), scope.owner)
     if session:
         _attach(db, "memory_sources", number, [session])
     return number

@@ -38,6 +38,7 @@ CREATE TABLE memories (
 CREATE INDEX memories_by_successor ON memories (successor) WHERE successor IS NOT NULL;
 CREATE INDEX memories_by_merger ON memories (merged_into) WHERE merged_into IS NOT NULL;
 CREATE INDEX memories_by_expiry ON memories (expires_at) WHERE expires_at IS NOT NULL;
+ALTER TABLE memory_texts ADD FOREIGN KEY (rowid) REFERENCES memories ON DELETE CASCADE;
 
 CREATE TABLE memory_sources (
     memory BIGINT NOT NULL REFERENCES memories ON DELETE CASCADE,
