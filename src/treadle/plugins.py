@@ -1,4 +1,4 @@
-"""What a package needs to add a model provider, or a protocol for councils."""
+"""What a package needs to add a model provider, a store, or a protocol for councils."""
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import (
@@ -13,9 +13,12 @@ from treadle.core.model import (
     Waiting,
 )
 from treadle.providers.installed import ProviderOptions
+from treadle.store.database import Database
+from treadle.store.installed import StoreError, StoreOptions
 from treadle.teams.council.protocols import RoundPlan
 
 __all__ = [
+    "Database",
     "Delta",
     "Fault",
     "Finished",
@@ -26,6 +29,8 @@ __all__ = [
     "ProviderError",
     "ProviderOptions",
     "RoundPlan",
+    "StoreError",
+    "StoreOptions",
     "ToolCall",
     "Usage",
     "Waiting",

@@ -7,7 +7,7 @@ from typing import Any
 from treadle.core.text import shorten
 
 PROVIDERS, TOOLS = "treadle.providers", "treadle.tools"
-PROTOCOLS = "treadle.council_protocols"
+PROTOCOLS, STORES = "treadle.council_protocols", "treadle.stores"
 
 
 class PluginError(Exception):

@@ -1,14 +1,18 @@
 """Opening the database that the settings name."""
 
+import re
 from importlib.util import find_spec
 
 from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.spec.settings import Settings
 from treadle.store.database import Database
+from treadle.store.installed import StoreOptions, open_installed, require_offered
 from treadle.store.keys import DatabaseKey, find_key
 from treadle.store.opening import FILE_NAME
 from treadle.store.sqlite import SqliteDatabase
+
+_OTHER_SCHEME = re.compile(r"(?!postgres(?:ql)?:)([a-z][a-z0-9+.-]{0,39})://")
 
 
 def open_database(settings: Settings) -> Database:
@@ -19,6 +23,8 @@ def open_database(settings: Settings) -> Database:
         if key is None:
             log.warning("the database is not encrypted, as storage.sqlite.encrypt is false")
         return SqliteDatabase(path, key)
+    if found := _OTHER_SCHEME.match(storage.postgres.dsn):
+        return _from_a_package(found[1], settings)
     if not find_spec("psycopg"):
         raise StartupError(
             "PostgreSQL needs an extra. In Treadle's folder: pip install '.[postgres]'"
@@ -35,3 +41,14 @@ def open_database(settings: Settings) -> Database:
     if database.indexes_words and embedding.provider and embedding.enabled:
         require_pgvector(database.address)
     return database
+
+
+def _from_a_package(scheme: str, settings: Settings) -> Database:
+    storage = settings.spec.storage
+    require_offered(scheme)
+    if unused := storage.postgres.model_dump(exclude={"dsn"}, exclude_defaults=True, by_alias=True):
+        raise StartupError(f"storage.postgres.{min(unused)} does not apply to {scheme}://. Drop it.")
+    # Only the store knows whether it is new, and no key is made for one that is not.
+    key = find_key(storage.sqlite, settings.environ, settings.data / FILE_NAME, may_make=False)
+    assert key is not None
+    return open_installed(scheme, StoreOptions(storage.postgres.dsn, key.secret))
