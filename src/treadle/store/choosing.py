@@ -1,9 +1,11 @@
 """Opening the database that the settings name."""
 
+from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.spec.settings import Settings
 from treadle.store.database import Database
-from treadle.store.finding import require_psycopg
+from treadle.store.finding import other_scheme, require_psycopg
+from treadle.store.installed import StoreOptions, open_installed, require_offered
 from treadle.store.keys import DatabaseKey, find_key
 from treadle.store.opening import FILE_NAME
 from treadle.store.sqlite import SqliteDatabase
@@ -17,6 +19,8 @@ def open_database(settings: Settings) -> Database:
         if key is None:
             log.warning("the database is not encrypted, as storage.sqlite.encrypt is false")
         return SqliteDatabase(path, key)
+    if scheme := other_scheme(settings):
+        return _from_a_package(scheme, settings)
     require_psycopg()
     from treadle.store.postgres.database import PostgresDatabase
     from treadle.store.postgres.vectors import require_pgvector
@@ -36,3 +40,14 @@ def open_database(settings: Settings) -> Database:
                 "storage.postgres.search_indexes is false; they are searched by keywords alone"
             )
     return database
+
+
+def _from_a_package(scheme: str, settings: Settings) -> Database:
+    storage = settings.spec.storage
+    require_offered(scheme)
+    if unused := storage.postgres.model_dump(exclude={"dsn"}, exclude_defaults=True, by_alias=True):
+        raise StartupError(f"storage.postgres.{min(unused)} does not apply to {scheme}://. Drop it.")
+    # Only the store knows whether it is new, and no key is made for one that is not.
+    key = find_key(storage.sqlite, settings.environ, settings.data / FILE_NAME, may_make=False)
+    assert key is not None
+    return open_installed(scheme, StoreOptions(storage.postgres.dsn, key.secret))
