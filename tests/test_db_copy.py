@@ -68,9 +68,9 @@ def address(url, env):
 async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     files = with_tools(TOOL, "refund") | workflows(relay=line("plain", "plain"))
     files["workflows/relay.yaml"] += SCHEDULE
-    files |= remembering("keeper", enable_extraction=False) | with_board("planner")
+    files |= remembering("keeper", enable_extraction=False) | {"agents/planner.yaml": with_board("planner")}
     files |= {"agents/plain.yaml": agent_file("plain", "First.")}
-    files["agents/librarian.yaml"] = agent_file("librarian", documents={"paths": ["notes"]})
+    files["agents/librarian.yaml"] = agent_file("librarian", knowledge={"folders": [{"path": "notes"}]})
     files["notes/tea.md"] = "# Tea\nOolong steeps for four minutes.\n"
     files["treadle.yaml"] = "embedding: {provider: openai}"
     server = await serve(files, env=env | {"TREADLE_STORAGE_POSTGRES_SEARCH_INDEXES": indexes})
@@ -108,7 +108,6 @@ async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     assert "Stop it first" in (await offline("db", "copy", "--to", url, status=1)).err
     await server.stop(signal.SIGKILL)
     with open_store(server) as db:
-        db.execute("PRAGMA wal_autocheckpoint = 0")
         (last_number,) = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'").fetchone()
     source = files_in(server.data)
 
@@ -129,9 +128,9 @@ async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     assert "resumed" in [entry["kind"] for entry in await journal(server, "open")]
     await treadle("approvals", "approve", (await treadle("approvals", "--json")).json[0]["id"])
     assert (await server.client.wait(waiting.id)).text == "OK."
-    await server.client.ask("plain", "And now?", session="kept")
+    await server.client.ask("And now?", agent="plain", session="kept")
     assert "First." in model.requests[-1].system and len(await history(server, "kept")) == 4
-    await server.client.ask("plain", "Hi", session="new")
+    await server.client.ask("Hi", agent="plain", session="new")
     assert query(server, "SELECT number FROM sessions WHERE id = 'new'") == [(last_number + 1,)]
     assert await content(server, binary, encoding="") == noise
     await treadle("schedules", "trigger", "relay")

@@ -31,6 +31,7 @@ async def refuses_to_start(server, *phrases):
     assert before is None or stored_bytes(server) == before
 
 
+@pytest.mark.sqlite_only
 async def test_no_message_text_is_on_disk_or_in_the_log(serve, model):
     tool = "import treadle\n@treadle.tool\ndef fail(word: str):\n    raise ValueError(word)\n"
     files = with_tools(tool, "fail", prompt="canary prompt")
@@ -50,6 +51,7 @@ async def test_no_message_text_is_on_disk_or_in_the_log(serve, model):
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_a_wrong_key_a_lock_or_a_newer_format_changes_nothing(serve, model):
     server = await serve(one_agent())
     model.will("Kept.")
@@ -122,6 +124,7 @@ async def test_the_first_start_makes_a_private_key_away_from_the_data(serve, mod
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_plain_text_needs_its_setting(serve):
     plain = "storage: {sqlite: {encrypt: false}}"
     server = await serve({"looms.yaml": plain}, env={"TREADLE_DB_KEY": ""})
@@ -174,6 +177,7 @@ async def test_draining_has_a_deadline(serve, model):
     assert (await journal(server, "s"))[-1]["outcome"] == "interrupted"
 
 
+@pytest.mark.sqlite_only
 async def test_nobody_hears_of_what_is_not_on_disk(serve, model):
     server = await serve(one_agent())
     model.otherwise = "Saved."

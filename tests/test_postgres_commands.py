@@ -12,7 +12,7 @@ import pytest
 from cli_support import Treadle, client_of
 from postgres_support import PASSWORD, free_port, ordinary_user, own_postgres
 from replica_support import database, query, replicas
-from support import ROOT, agent_file, history, one_agent, weave
+from support import ROOT, agent_file, history, one_agent, refused, weave
 from workspace_support import content, upload
 
 import treadle as package
@@ -157,7 +157,7 @@ async def test_keys_reach_the_store_however_it_is_named(server, url):
     assert "it is empty" in (await unnamed("db", "stats", "--database", "", status=2)).err
     server.write("treadle.yaml", f"storage: {{postgres: {{dsn: '{url}'}}}}")
     await unnamed("keys", "revoke", (await unnamed("keys", "--json")).json[0]["id"])
-    with pytest.raises(package.TreadleError, match="revoked"):
+    with refused("UNAUTHENTICATED"):
         await weave(server, "Hi")
 
 
@@ -171,7 +171,7 @@ async def test_chat_and_embed_serve_from_postgres(server, url, monkeypatch):
     for name in server.env.keys() - {"TREADLE_DATABASE"}:
         monkeypatch.setenv(name, server.env[name])
     async with package.embed(server.root, data=server.data, database=url) as client:
-        await client.ask("support", "Again", session="s")
+        await client.ask("Again", session="s")
     assert query(server, "SELECT messages FROM sessions") == [(4,)]
     with pytest.raises(package.StartupError, match="Name it with"):
         await package.embed(server.root, data=server.data).__aenter__()
@@ -180,7 +180,7 @@ async def test_chat_and_embed_serve_from_postgres(server, url, monkeypatch):
 @pytest.mark.parametrize(
     ("form", "phrase"),
     [
-        ("mysql://ann:{secret}@127.0.0.1:{port}/x", "no PostgreSQL URL"),
+        ("mysql://ann:{secret}@127.0.0.1:{port}/x", "not mysql://"),
         ("{secret}", "no PostgreSQL URL"),
         ("postgresql://ann:{secret}%zz@127.0.0.1:{port}/x", "no PostgreSQL URL"),
         ("postgresql://ann:a@{secret}@127.0.0.1:{port}/x", "not well formed"),

@@ -102,13 +102,13 @@ async def test_workers_share_the_ports_the_store_and_the_metrics(tmp_path, model
         for pid in pids:
             for part in ("cmdline", "environ"):
                 assert PASSWORD.encode() not in Path(f"/proc/{pid}/{part}").read_bytes()
-        files = ("worker-1/treadle.lock", "worker-2/treadle.lock", "store-is-in-postgres")
+        files = ("worker-1/treadle.lock", "worker-2/treadle.lock", "store-is-elsewhere")
         calls = [call("file_read", {"path": f"data/{name}"}) for name in files]
         calls.append(call("http_request", {"url": f"{server.url}/health"}))
         model.will(Reply(calls=calls), "Done.")
         await weave(server, "Look", agent_id="nosy")
         *reads, fetched = model.requests[-1].texts[-4:]
-        assert all("the server's own" in each for each in reads), reads
+        assert all("private to the server" in each for each in reads)
         assert "is this server" in fetched
         assert await server.stop() == 0
 

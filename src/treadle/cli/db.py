@@ -27,7 +27,7 @@ from treadle.spec.settings import Settings
 from treadle.store import maintenance, verifying
 from treadle.store.connection import size_of, wal_of
 from treadle.store.drafts import dated_name, sync
-from treadle.store.finding import has_store, location_of, no_store
+from treadle.store.finding import has_store, location_of, no_store, other_scheme
 from treadle.store.keys import DatabaseKey, find_key, read_key_file
 from treadle.store.opening import FILE_NAME
 from treadle.store.stats import copies_beside, stats_of
@@ -58,6 +58,8 @@ class Store:
 
     @property
     def is_postgres(self) -> bool:
+        if other_scheme(self.settings):
+            self.require()  # which refuses it
         return self.settings.spec.storage.is_postgres
 
     @functools.cached_property

@@ -59,15 +59,16 @@ class Desk:
     def _has_store(self) -> bool:
         from treadle.spec.problems import SpecError
         from treadle.spec.settings import load_settings
+        from treadle.store.finding import is_in_postgres, other_scheme
         from treadle.store.marker import is_marked
 
         data = self.data or self.root / ".treadle"
-        if (data / "treadle.db").exists() or is_marked(data):
-            return True
+        is_there = (data / "treadle.db").exists() or is_marked(data)
         try:
-            return load_settings(self.root, self.data, self.config).spec.storage.is_postgres
-        except SpecError:  # which a server, or the attempt on the store, will tell of
-            return False
+            settings = load_settings(self.root, self.data, self.config)
+        except SpecError:  # which the attempt on the store will tell of
+            return is_there
+        return is_in_postgres(settings) or (is_there and not other_scheme(settings))
 
     def _on_store(self, rpc: str, request: Any) -> Any:
         from treadle.cli.key_store import on_store

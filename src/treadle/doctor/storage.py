@@ -12,7 +12,8 @@ from treadle.doctor.findings import Finding, from_message
 from treadle.spec.settings import Settings
 from treadle.store.census import room_for
 from treadle.store.connection import schema_version
-from treadle.store.finding import require_psycopg
+from treadle.store.finding import other_scheme, require_psycopg
+from treadle.store.installed import require_offered
 from treadle.store.keys import DatabaseKey, find_key, key_file_to_make
 from treadle.store.marker import require_named_store
 from treadle.store.migrations import MIGRATIONS
@@ -28,6 +29,11 @@ def check_storage(settings: Settings) -> Iterator[Finding]:
     spec, path = settings.spec.storage.sqlite, settings.data / FILE_NAME
     is_postgres = settings.spec.storage.is_postgres
     try:
+        if scheme := other_scheme(settings):
+            require_offered(scheme)
+            message = f"A package keeps the {scheme}:// store, which is not checked here."
+            yield Finding("store", "warning", message, "Start the server, and run `treadle status`.")
+            return
         require_psycopg() if is_postgres else require_named_store(settings)
     except StartupError as error:
         yield from_message("store", "error", str(error), "")

@@ -1,10 +1,24 @@
 """Whether the store that the settings name is there. It blocks, and raises StartupError."""
 
+import re
 from importlib.util import find_spec
 
 from treadle.core.errors import StartupError
 from treadle.spec.settings import Settings
 from treadle.store.opening import FILE_NAME, is_unmade
+
+_OTHER_SCHEME = re.compile(r"(?!postgres(?:ql)?:)([a-z][a-z0-9+.-]{0,39})://")
+
+
+def other_scheme(settings: Settings) -> str:
+    """That of a store from another package, or empty."""
+    storage = settings.spec.storage
+    found = storage.is_postgres and _OTHER_SCHEME.match(storage.postgres.dsn)
+    return found[1] if found else ""
+
+
+def is_in_postgres(settings: Settings) -> bool:
+    return settings.spec.storage.is_postgres and not other_scheme(settings)
 
 
 def require_psycopg() -> None:
@@ -27,6 +41,11 @@ def location_of(settings: Settings) -> str:
 def has_store(settings: Settings) -> bool:
     if not settings.spec.storage.is_postgres:
         return not is_unmade(settings.data / FILE_NAME)
+    if scheme := other_scheme(settings):
+        raise StartupError(
+            f"This opens only SQLite and postgresql://, not {scheme}://. Use that store's own "
+            "programs, or a command that calls the server."
+        )
     require_psycopg()
     from treadle.store.postgres.visiting import stored_format
 

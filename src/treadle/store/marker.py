@@ -1,4 +1,4 @@
-"""The note that a data folder's store is in PostgreSQL.
+"""The note that a data folder's store is in a database elsewhere.
 
 Without it, a command that is not told of the database would make a SQLite store there, or use the
 one that was left behind.
@@ -11,7 +11,7 @@ from pathlib import Path
 from treadle.core.errors import StartupError
 from treadle.spec.settings import Settings
 
-_NAME = "store-is-in-postgres"
+_NAME = "store-is-elsewhere"
 
 
 def mark(folder: Path, location: str) -> None:
@@ -34,6 +34,6 @@ def require_named_store(settings: Settings) -> None:
     with suppress(OSError):
         location = file.read_text(errors="replace").strip()
     raise StartupError(
-        f"The store of {settings.data} is in {location or 'PostgreSQL'}. Name it with --database, "
+        f"The store of {settings.data} is in {location or 'a database'}. Name it with --database, "
         f"TREADLE_DATABASE or storage.postgres. To use SQLite there, delete {file}."
     )

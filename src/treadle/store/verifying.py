@@ -19,7 +19,7 @@ from treadle.store.migrations import HAS_ARTIFACTS, HAS_DELETION, MIGRATIONS
 from treadle.store.opening import open_for_reading
 from treadle.store.postgres.catalogue import streamed
 from treadle.store.rows import BODY, LAST_SEQ, WHOLE, row_id
-from treadle.store.sql import Connection, Values, is_postgres
+from treadle.store.sql import Connection, Values, is_postgres, revealed
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _DIGESTS_IN_MANIFEST = re.compile(rb':"([0-9a-f]{64})"')
@@ -146,7 +146,7 @@ def _artifact_flaws(db: Connection, whole: str) -> Iterator[str]:
         digest = hashlib.sha256()
         for (data,) in _rows(db, f"{chunks} ORDER BY position", (number,)):
             digest.update(data)
-        if digest.hexdigest() != checksum:
+        if digest.hexdigest() != revealed(checksum):
             yield f"The artifact {name} of {owner} does not match its checksum."
 
 

@@ -13,6 +13,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
 from treadle.runtime.model_calls import LastCall
+from treadle.store.finding import other_scheme
 
 _STUCK_SECONDS = 600
 
@@ -100,6 +101,8 @@ class StatusRpcs:
 
 
 def _backend(engine: Engine) -> "pb.StorageBackendType.ValueType":
+    if other_scheme(engine.settings.current):
+        return pb.STORAGE_BACKEND_TYPE_UNSPECIFIED
     is_postgres = engine.spec.storage.is_postgres
     return pb.STORAGE_BACKEND_TYPE_POSTGRES if is_postgres else pb.STORAGE_BACKEND_TYPE_SQLITE
 
@@ -107,6 +110,8 @@ def _backend(engine: Engine) -> "pb.StorageBackendType.ValueType":
 def _storage_config(engine: Engine) -> pb.StorageConfig:
     storage, database = engine.spec.storage, engine.database
     migration = pb.MigrationConfig(auto_migrate=True)
+    if other_scheme(engine.settings.current):
+        return pb.StorageConfig()
     if not storage.is_postgres:
         sqlite = pb.SQLiteStorageConfig(
             path=database.location, encrypt=database.is_encrypted, wal_mode=True

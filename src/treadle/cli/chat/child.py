@@ -41,11 +41,11 @@ def main(
 def _needs_token(settings: "Settings") -> bool:
     from treadle._proto.treadle.v1.access_pb2 import ListKeysRequest
     from treadle.cli.key_store import on_store
-    from treadle.store.finding import has_store
+    from treadle.store.finding import has_store, other_scheme
     from treadle.store.opening import lock_folder
 
     auth = settings.spec.server.auth
-    if auth.enabled or auth.trusted:
+    if auth.enabled or auth.trusted or other_scheme(settings):  # whose keys we cannot see
         return True
     if not has_store(settings):
         return False

@@ -17,6 +17,7 @@ from treadle.core.errors import StartupError
 from treadle.core.logs import log
 from treadle.spec.settings import Settings
 from treadle.spec.worker import FOLDER_PREFIX
+from treadle.store.finding import is_in_postgres
 from treadle.store.opening import lock_folder
 
 _MOST_DEATHS, _DEATHS_SECONDS = 5, 60  # of one worker
@@ -27,9 +28,9 @@ _EXIT_SECONDS = 30  # beyond draining
 
 def serve_with_workers(settings: Settings, count: int) -> None:
     """Until SIGTERM or SIGINT. Raises StartupError."""
-    if not settings.spec.storage.is_postgres:
+    if not is_in_postgres(settings):
         raise StartupError(
-            "--workers needs PostgreSQL, as only one process can serve a SQLite store. Add "
+            "--workers needs PostgreSQL, as only one process can serve any other store. Add "
             "--database postgresql://..., and move the sessions there with `treadle db copy`."
         )
     if sys.platform != "linux":

@@ -14,11 +14,15 @@ DERIVED = frozenset(
     | {"chunks", "chunks_signs", "chunks_vectors"}
     | {"migrations"}  # each database has steps of its own
 )
-# Where the target has other columns than the source, or must not be told that an index is made:
-# the source's rows, and what each such column is of them.
+# Where the target has other columns than the source, or other values: the source's rows, and what
+# each such column is of them.
 _MEMORY_TEXTS = "memories m JOIN memory_texts t ON t.rowid = m.number"
 _RESHAPED = {
-    "sessions": ("sessions", {"indexed_seq": "0", "passage_count": "0"}),
+    # These are `hidden`: as bytes, equal ones do not look equal.
+    "artifacts": (
+        "artifacts",
+        {each: f"CAST({each} AS BLOB)" for each in ("purpose", "checksum", "tags")},
+    ),
     "memory_texts": (
         _MEMORY_TEXTS,
         {"rowid": "number", "owner": "owner", "size": "0", "text": "CAST(t.text AS BLOB)"},
