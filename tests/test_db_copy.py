@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import signal
+from base64 import b64decode
 from contextlib import closing
 
 import pytest
@@ -32,7 +33,7 @@ from treadle.testing import Reply, call, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.sqlite_only]
 TOOL = "import treadle\n@treadle.tool(requires_approval=True)\ndef refund():\n    return 'paid'\n"
-SCHEDULE = "schedule: {enabled: true, cron: '0 0 1 1 *'}\n"
+SCHEDULE = "schedule: {enabled: true, cron: '0 0 1 1 *', variables: {input: Go}}\n"
 KEY = DatabaseKey("5a" * 32, "the test")
 
 
@@ -53,7 +54,11 @@ def commands_on(server):
 
 def has_tables(server, url):
     with transaction(address(url, server.env)) as db:
-        return bool(db.execute("SELECT 1 FROM pg_tables WHERE schemaname = ?", [schema(server.env)]).rowcount)
+        return bool(
+            db.execute(
+                "SELECT 1 FROM pg_tables WHERE schemaname = ?", [schema(server.env)]
+            ).rowcount
+        )
 
 
 def schema(env):
@@ -68,13 +73,17 @@ def address(url, env):
 async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     files = with_tools(TOOL, "refund") | workflows(relay=line("plain", "plain"))
     files["workflows/relay.yaml"] += SCHEDULE
-    files |= remembering("keeper", enable_extraction=False) | {"agents/planner.yaml": with_board("planner")}
+    files |= remembering("keeper", enable_extraction=False) | {
+        "agents/planner.yaml": with_board("planner")
+    }
     files |= {"agents/plain.yaml": agent_file("plain", "First.")}
-    files["agents/librarian.yaml"] = agent_file("librarian", knowledge={"folders": [{"path": "notes"}]})
+    files["agents/librarian.yaml"] = agent_file(
+        "librarian", knowledge={"folders": [{"path": "notes"}]}
+    )
     files["notes/tea.md"] = "# Tea\nOolong steeps for four minutes.\n"
     files["treadle.yaml"] = "embedding: {provider: openai}"
     server = await serve(files, env=env | {"TREADLE_STORAGE_POSTGRES_SEARCH_INDEXES": indexes})
-    treadle, noise = client_of(server), os.urandom(3_000_000)
+    treadle, noise = client_of(server), os.urandom(1_200_000)
     model.will("Canary \0 \x01 é.", call("refund"), Reply("Never.", hold=asyncio.Event()))
     model.otherwise = "OK."
     await weave(server, "An heirloom", session_id="kept", agent_id="plain")
@@ -108,7 +117,9 @@ async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     assert "Stop it first" in (await offline("db", "copy", "--to", url, status=1)).err
     await server.stop(signal.SIGKILL)
     with open_store(server) as db:
-        (last_number,) = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'").fetchone()
+        (last_number,) = db.execute(
+            "SELECT seq FROM sqlite_sequence WHERE name = 'sessions'"
+        ).fetchone()
     source = files_in(server.data)
 
     copied = await offline("db", "copy", "--to", url)
@@ -132,7 +143,7 @@ async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     assert "First." in model.requests[-1].system and len(await history(server, "kept")) == 4
     await server.client.ask("Hi", agent="plain", session="new")
     assert query(server, "SELECT number FROM sessions WHERE id = 'new'") == [(last_number + 1,)]
-    assert await content(server, binary, encoding="") == noise
+    assert b64decode(await content(server, binary, encoding="base64")) == noise
     await treadle("schedules", "trigger", "relay")
     await treadle("tasks", "add", "Another", "--board", "home")
     await treadle("memory", "add", "Likes tea", "--entity", "Tea", "--agent", "keeper")
@@ -168,7 +179,10 @@ async def test_a_copy_that_is_killed_leaves_nothing_and_can_be_run_again(serve, 
 
 def test_every_table_is_copied_or_known_to_be_derived(tmp_path, url, env):
     where = address(url, env)
-    with closing(opening.open_for_writing(tmp_path / "db", None)) as source, transaction(where) as db:
+    with (
+        closing(opening.open_for_writing(tmp_path / "db", None)) as source,
+        transaction(where) as db,
+    ):
         bring_up(db.raw, where, lambda is_new: KEY)
         copied = {table.name for table in plan(source, db)}
         names = {name for (name,) in source.execute("SELECT name FROM sqlite_master")}

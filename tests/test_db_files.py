@@ -26,6 +26,7 @@ from treadle.testing import ScriptedModel, Server, ServerExited, call, eventuall
 
 KEY, NEW_KEY = (DatabaseKey(secrets.token_hex(32), "the test") for _ in range(2))
 TOOL = "import treadle\n@treadle.tool\ndef look():\n    return 'found'\n"
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture(scope="module")

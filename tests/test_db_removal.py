@@ -10,15 +10,14 @@ import zipfile
 import pytest
 from cli_support import client_of
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from store_support import every_row, is_sound, on_postgres, sql
 from support import history, one_agent, open_store, refused, weave, with_tools
 from workspace_support import upload
 
 from treadle._proto.loom.v1 import artifact_pb2, session_pb2, weave_pb2
 from treadle._proto.treadle.v1 import approvals_pb2, sessions_pb2, store_pb2, turns_pb2
-from treadle.store.keys import DatabaseKey
 from treadle.store.separators import renew_separators
 from treadle.store.sqlite import SqliteDatabase
-from treadle.store.verifying import verify
 from treadle.testing import Reply, call, eventually
 
 KEEPING = {"TREADLE_STORAGE_RETENTION_KEEP_DELETED_DAYS": "7"}
@@ -29,6 +28,8 @@ ANN, DAY = (("x-user-id", "ann"),), 86400
 
 def decrypted(server):
     """Every page of the store and its WAL, whether in use or not."""
+    if on_postgres(server):
+        return every_row(server)
     key = algorithms.AES(bytes.fromhex(server.env["TREADLE_DB_KEY"]))
     file = (server.data / "treadle.db").read_bytes()
     wal = b"".join(each.read_bytes() for each in server.data.glob("treadle.db-wal"))
@@ -41,17 +42,6 @@ def decrypted(server):
 
 def traces(server):
     return re.findall(rb"(?s)xylo.{0,30}", decrypted(server))
-
-
-def is_sound(server):
-    findings = verify(server.data / "treadle.db", DatabaseKey(server.env["TREADLE_DB_KEY"], ""))
-    assert findings.damage + findings.flaws == []
-    return True
-
-
-def sql(server, statement, *values):
-    with open_store(server) as database:
-        return database.execute(statement, values).fetchall()
 
 
 def codes(stem, count):
@@ -256,6 +246,8 @@ async def test_all_of_a_users_data_is_exported_and_then_erased(serve, model, tmp
     with refused("INVALID_ARGUMENT", "Name the user"):
         await server.client.store.EraseUser(store_pb2.EraseUserRequest())
 
+    if on_postgres(server):
+        return
     await weave(server, "xylo again", session_id="read")  # a long reader delays only the WAL
     with open_store(server) as reader:
         reader.execute("BEGIN")
@@ -267,6 +259,7 @@ async def test_all_of_a_users_data_is_exported_and_then_erased(serve, model, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_a_purge_and_a_fork_stall_nobody_and_a_kill_leaves_no_part_of_either(serve, model):
     server = await serve(one_agent())
     model.otherwise = "OK."
@@ -303,6 +296,7 @@ async def test_a_purge_and_a_fork_stall_nobody_and_a_kill_leaves_no_part_of_eith
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_an_export_never_replaces_the_store(serve, model):
     server = await serve(one_agent())
     model.will("OK.")

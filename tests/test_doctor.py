@@ -121,6 +121,7 @@ async def test_each_vendor_is_asked_only_what_is_free(provider, vendor, key, ask
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_it_works_beside_a_server_and_leaves_a_stopped_one_as_it_is(serve, model):
     server = await serve(one_agent())
     model.otherwise = "Hello."

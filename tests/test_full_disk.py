@@ -11,7 +11,10 @@ from turn_support import asked, assert_valid, cancel, decide, ended, get, read_u
 
 from treadle.testing import Reply, call, eventually
 
-pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+pytestmark = [
+    pytest.mark.sqlite_only,
+    pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit"),
+]
 NO_WRITE = "Cannot write to the store"
 
 

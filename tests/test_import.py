@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from cli_support import Treadle, client_of
 from import_support import FIRST, T0, Loom, assistant, chat, files_in, tool, user
+from store_support import on_postgres, sql
 from support import agent_file, history, journal, open_store, refused, weave
 
 from treadle._proto.loom.v1 import session_pb2
@@ -56,9 +57,8 @@ def skipped(result):
 
 
 def stored(server):
-    with open_store(server) as db:
-        query = "SELECT id, last_seq, (SELECT count(*) FROM entries WHERE id BETWEEN number << 32 AND (number + 1) << 32) FROM sessions"
-        rows = db.execute(query).fetchall()
+    counted = "SELECT count(*) FROM entries WHERE id BETWEEN number << 32 AND (number + 1) << 32"
+    rows = sql(server, f"SELECT id, last_seq, ({counted}) FROM sessions")
     assert all(last == count for _, last, count in rows)
     return {name: count for name, _, count in rows}
 
@@ -189,7 +189,8 @@ async def test_a_second_run_adds_only_what_is_new_and_replaces_nothing(server, s
         loom.session("taken", *chat())
         loom.session("new", *chat(), agent_id=None)
 
-        assert "Stop it, import, and start it again" in (await run(status=1)).err
+        said = (await run(status=1)).err  # on PostgreSQL it runs, and has nothing that it may add
+        assert ("Stop it, import, and start it again" in said) != on_postgres(server)
         rehearsal = await run("--dry-run", "--agent", "sales", status=1)
         await server.stop()
         before = stored(server)
@@ -299,6 +300,7 @@ async def test_a_damaged_page_costs_only_its_sessions(server, source, key):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["kill", "full disk"])
+@pytest.mark.sqlite_only
 async def test_an_import_that_is_cut_short_leaves_whole_sessions(server, source, mishap):
     with Loom(source) as loom:
         loom.db.execute("BEGIN")

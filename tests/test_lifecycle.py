@@ -288,5 +288,5 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
 
 def test_a_store_that_cannot_be_given_stops_the_server(tmp_path):
     (tmp_path / "treadle.yaml").write_text("storage: {backend: postgres}")
-    with pytest.raises(SpecError, match=r"treadle\.yaml:1: this version has no PostgreSQL"):
+    with pytest.raises(SpecError, match=r"treadle\.yaml:1: .* needs .postgres\.dsn."):
         load_settings(tmp_path, environ={})

@@ -75,7 +75,11 @@ async def test_stats_verify_status_and_the_rpcs_tell_of_postgres(tmp_path, url):
         assert "Replicas: 2 live" in shown and "in postgresql://" in shown and "free" not in shown
         config = await server.client.loom.GetServerConfig(server_pb2.GetServerConfigRequest())
         health = await server.client.loom.GetStorageStatus(server_pb2.GetStorageStatusRequest())
-        assert health.status.backend == config.storage.backend == server_pb2.STORAGE_BACKEND_TYPE_POSTGRES
+        assert (
+            health.status.backend
+            == config.storage.backend
+            == server_pb2.STORAGE_BACKEND_TYPE_POSTGRES
+        )
         assert config.storage.postgres.host == "127.0.0.1" and not config.storage.HasField("sqlite")
         assert PASSWORD not in f"{config}{health}{shown}{server.log}"
 
@@ -83,7 +87,9 @@ async def test_stats_verify_status_and_the_rpcs_tell_of_postgres(tmp_path, url):
         assert '"a" of ann: entry 1 is missing' in (await treadle("db", "verify", status=1)).out
         query(server, "UPDATE artifact_chunks SET data = data || '\\x00'")
         damaged = await treadle("db", "verify", status=1)
-        assert "artifact_chunks.data does not decrypt" in damaged.out and "pg_restore" in damaged.err
+        assert (
+            "artifact_chunks.data does not decrypt" in damaged.out and "pg_restore" in damaged.err
+        )
 
 
 async def test_rekey_beside_a_server_and_a_wrong_key(server, tmp_path):
@@ -108,12 +114,12 @@ async def test_rekey_beside_a_server_and_a_wrong_key(server, tmp_path):
 
 
 async def test_the_dump_that_backup_suggests_restores_to_a_working_store(server, model, tmp_path):
-    async def run(command, url):
+    async def run(command, url, status=0):
         env = {"PATH": f"{postgres.programs}:{os.defpath}"}
         process = await asyncio.create_subprocess_shell(
             command.replace("URL", url), cwd=server.root, env=env
         )
-        assert await process.wait() == 0
+        assert await process.wait() == status
 
     with own_postgres() as postgres:
         first, second = ordinary_user(postgres.url), ordinary_user(postgres.url)
@@ -124,6 +130,9 @@ async def test_the_dump_that_backup_suggests_restores_to_a_working_store(server,
         await client_of(server)("memory", "profile", "--set", "I like tea.")
 
         dump = (await treadle("db", "backup", "x.db", status=1)).err.partition("Run: ")[2].strip()
+        await run("pg_dump --file plain.sql URL", first, status=1)
+        await run("pg_dump --enable-row-security --file lacking.sql URL", first)
+        assert "\tann\t" not in (server.root / "lacking.sql").read_text()
         await run(dump, first)
         said = (await treadle("db", "restore", "treadle.dump", status=1)).err
         await run(restore := said.partition("run: ")[2].strip(), second)

@@ -10,7 +10,8 @@ import time
 import pytest
 from cli_support import Treadle, client_of
 from mcp_support import agent_using, server_file
-from support import agent_file, one_agent, open_store, refused, weave, with_tools
+from store_support import on_postgres, sql
+from support import agent_file, one_agent, refused, weave, with_tools
 
 from treadle._proto.treadle.v1 import approvals_pb2, turns_pb2
 from treadle._proto.treadle.v1 import status_pb2 as pb
@@ -98,7 +99,8 @@ async def test_each_problem_comes_with_what_helps_and_goes_when_it_is_mended(ser
     assert "not found" in found["tools"]["message"]
     assert "refused the API key" in found["model"]["message"]
     assert "Private" not in result.out and "4111" not in result.out
-    assert result.json["store"]["size_bytes"] > 0 < result.json["store"]["free_bytes"]
+    assert result.json["store"]["size_bytes"] > 0
+    assert result.json["store"]["replicas" if on_postgres(server) else "free_bytes"] > 0
 
     await server.save("agents/support.yaml", files["agents/support.yaml"])
     server.write("treadle.yaml", "limits:\n  waiting_turns: many\n")
@@ -135,7 +137,7 @@ async def test_every_suggested_command_works_as_printed(serve, model, tmp_path):
     expected = {
         "validate": "agents/bad.yaml:7",
         "mcp restart": "not found",
-        "doctor": "A server holds the lock",
+        "doctor": "Live replicas: 1" if on_postgres(server) else "A server holds the lock",
         "turns cancel": "is cancelled",
         "turns watch": "cancelled",
         "approvals --server": "Run refund?",
@@ -153,6 +155,7 @@ async def test_every_suggested_command_works_as_printed(serve, model, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.sqlite_only
 async def test_it_answers_when_the_store_takes_no_writes(serve):
     server = await serve(one_agent())
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
@@ -178,8 +181,7 @@ async def test_a_turn_that_was_set_aside_is_listed(serve, model):
         in (await problem(server, "set_aside_turn")).fix
     )
     assert (await status(server)).turns == pb.TurnCounts(set_aside=1)
-    with open_store(server) as db:
-        db.execute("UPDATE entries SET at = at - 8 * 86400")
+    sql(server, "UPDATE entries SET at = at - 8 * 86400")
     assert (await status(server)).turns == pb.TurnCounts()
 
 

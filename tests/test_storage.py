@@ -135,6 +135,7 @@ def test_a_cut_off_or_missing_file_is_reported_and_never_replaced(tmp_path, size
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_damage_fails_only_the_calls_that_meet_it_and_stops_a_start(serve, model):
     server = await serve(one_agent())
     path, model.otherwise = server.data / "treadle.db", "OK."
@@ -192,6 +193,7 @@ async def test_odd_bytes_and_special_tokens_are_stored_searched_and_exported(ser
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_twenty_sessions_outwait_a_lock_of_three_seconds(serve, model):
     server = await serve(one_agent())
     model.otherwise = "Saved."

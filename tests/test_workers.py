@@ -94,7 +94,9 @@ async def test_workers_share_the_ports_the_store_and_the_metrics(tmp_path, model
 
         async def counted():
             text = (await http.get(f"{server.url}/metrics")).text
-            found = re.findall(r'^treadle_turns_total\{.*treadle_worker="(\d)".* (\S+)$', text, re.M)
+            found = re.findall(
+                r'^treadle_turns_total\{.*treadle_worker="(\d)".* (\S+)$', text, re.M
+            )
             assert text.count("# TYPE treadle_open_turns") == 1
             return len(found) == 2 and sum(float(count) for _, count in found) == turns
 
@@ -168,7 +170,10 @@ async def test_one_key_and_certificate_and_no_worker_outlives_its_parent(tmp_pat
     env |= {"TREADLE_SERVER_TLS_MODE": "self-signed"}
     env |= {"TREADLE_TLS_CA_FILE": str(certificate := tmp_path / "data/tls/cert.pem")}
     async with with_workers(tmp_path, model, url, **env) as server:
-        trusting, port = ssl.create_default_context(cafile=certificate), server.address.split(":")[1]
+        trusting, port = (
+            ssl.create_default_context(cafile=certificate),
+            server.address.split(":")[1],
+        )
         for _ in range(12):
             async with httpx.AsyncClient(verify=trusting, trust_env=False) as http:
                 assert (await http.get(f"{server.url}/ready")).status_code == 200

@@ -32,7 +32,9 @@ def check_storage(settings: Settings) -> Iterator[Finding]:
         if scheme := other_scheme(settings):
             require_offered(scheme)
             message = f"A package keeps the {scheme}:// store, which is not checked here."
-            yield Finding("store", "warning", message, "Start the server, and run `treadle status`.")
+            yield Finding(
+                "store", "warning", message, "Start the server, and run `treadle status`."
+            )
             return
         require_psycopg() if is_postgres else require_named_store(settings)
     except StartupError as error:
