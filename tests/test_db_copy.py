@@ -153,7 +153,7 @@ async def test_everything_goes_on_in_postgres(serve, model, url, env, indexes):
     if indexes == "true":
         assert "kept" in (await treadle("sessions", "search", "heirloom")).out
         search = artifact_pb2.SearchArtifactsRequest(query="zeppelins")
-        await eventually(lambda: query(server, "SELECT FROM memory_texts_vectors"))
+        await eventually(lambda: query(server, "SELECT 1 FROM memory_texts_vectors"))
         assert len((await server.client.loom.SearchArtifacts(search)).artifacts) == 1
     await server.stop()
     del server.env["TREADLE_DATABASE"]

@@ -11,7 +11,7 @@ import pytest
 from cli_support import Treadle, client_of
 from import_support import FIRST, T0, Loom, assistant, chat, files_in, tool, user
 from store_support import on_postgres, sql
-from support import agent_file, history, journal, open_store, refused, weave
+from support import agent_file, history, journal, refused, weave
 
 from treadle._proto.loom.v1 import session_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
@@ -223,8 +223,7 @@ async def test_an_encrypted_database_of_the_first_version(server, source, tmp_pa
     assert "not the key" not in wrong.err
     assert result.json == rehearsal.json | {"dry_run": False}
     assert (result.json["messages"], result.json["repairs"]) == (5, {})
-    with open_store(server) as db:
-        assert db.execute("SELECT owner, id FROM sessions").fetchall() == [("bob", "old")]
+    assert sql(server, "SELECT owner, id FROM sessions") == [("bob", "old")]
 
 
 @pytest.mark.parametrize("key", [None, "it's secret"])
@@ -373,10 +372,8 @@ async def test_imported_sessions_are_deleted_and_retained_like_any_other(server,
     await weave(server, "Hello", session_id="taken", agent_id="sales")
     await treadle("sessions", "delete", "hidden", "taken")
     await server.stop()
-    with open_store(server) as db:  # a purge that a kill cut short
-        db.execute(
-            "UPDATE sessions SET deleted_at = 0, owner = '', id = number WHERE id = 'doomed'"
-        )
+    # A purge that a kill cut short.
+    sql(server, "UPDATE sessions SET deleted_at = 0, owner = '', id = number WHERE id = 'doomed'")
 
     result = await run("--json", "--agent", "support", status=1)
 

@@ -275,7 +275,7 @@ async def test_doctor_and_status_on_a_database_with_faults(server):
         ):
             said = (await beside(server)("doctor", "--database", url, status=status)).out
             assert all(phrase in said for phrase in phrases), said
-        assert not query(server, "SELECT FROM pg_namespace WHERE nspname LIKE 'test%'")
+        assert not query(server, "SELECT 1 FROM pg_namespace WHERE nspname LIKE 'test%'")
         await server.start()
         await asyncio.to_thread(postgres.stop)
 

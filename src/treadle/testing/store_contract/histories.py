@@ -141,9 +141,7 @@ class History:
         graph, scope, (here, there) = self._s.graph, Scope(key.owner, "a"), self._places()
         session = await self._s.sessions.get(key)
         known, _ = await graph.memories.page(scope, Filter(), **_ALL)
-        old = tuple(
-            m.id for m in self._chance.sample(known, min(len(known), self._pick((0, 1, 2))))
-        )
+        old = tuple(m.id for m in self._chance.sample(known, min(len(known), self._pick((0, 1, 2)))))
         if old and self._chance.random() < 0.2:
             await graph.memories.forget(scope, old[0])
         else:

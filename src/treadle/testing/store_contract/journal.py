@@ -111,10 +111,7 @@ class Journal(Cases):
         (total,) = await s.usage.totals(UsageFilter(owner="ann"))
         assert total[5:] == (3, 1, 2, Usage(20, 10, 4, 2), 0.25)
         days = await s.usage.totals(UsageFilter(model="p/m"), ("day", "user"))
-        assert [(t.at, t.owner, t.calls) for t in days] == [
-            (THEN + DAY, "bob", 1),
-            (THEN, "ann", 2),
-        ]
+        assert [(t.at, t.owner, t.calls) for t in days] == [(THEN + DAY, "bob", 1), (THEN, "ann", 2)]
         calls = await s.usage.calls(UsageFilter(), 1, 2)
         assert [each.at - THEN for each in calls] == [4, 3]
 

@@ -4,15 +4,18 @@
 # source: treadle/v1/status.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
 _runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC, 7, 35, 1, "", "treadle/v1/status.proto"
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'treadle/v1/status.proto'
 )
 # @@protoc_insertion_point(imports)
 
@@ -22,43 +25,37 @@ _sym_db = _symbol_database.Default()
 from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x17treadle/v1/status.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto"\xbd\x01\n\x07Problem\x12\x30\n\x08severity\x18\x01 \x01(\x0e\x32\x14.treadle.v1.SeverityR\x08severity\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n\x07subject\x18\x03 \x01(\tR\x07subject\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x12\x10\n\x03\x66ix\x18\x05 \x01(\tR\x03\x66ix\x12\x12\n\x04\x66ile\x18\x06 \x01(\tR\x04\x66ile\x12\x12\n\x04line\x18\x07 \x01(\x05R\x04line"\xec\x01\n\x0bStoreStatus\x12\x18\n\x07healthy\x18\x01 \x01(\x08R\x07healthy\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x1c\n\tencrypted\x18\x03 \x01(\x08R\tencrypted\x12\x16\n\x06\x66ormat\x18\x04 \x01(\x05R\x06\x66ormat\x12\x1d\n\nsize_bytes\x18\x05 \x01(\x03R\tsizeBytes\x12\x1d\n\nfree_bytes\x18\x06 \x01(\x03R\tfreeBytes\x12\x1f\n\x0bis_postgres\x18\x07 \x01(\x08R\nisPostgres\x12\x1a\n\x08replicas\x18\x08 \x01(\x05R\x08replicas"\x8b\x01\n\nTurnCounts\x12\x18\n\x07running\x18\x01 \x01(\x05R\x07running\x12\x16\n\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n\x07waiting\x18\x03 \x01(\x05R\x07waiting\x12\x14\n\x05stuck\x18\x04 \x01(\x05R\x05stuck\x12\x1b\n\tset_aside\x18\x05 \x01(\x05R\x08setAside"\x85\x01\n\x0bModelStatus\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0clast_call_at\x18\x02 \x01(\x01R\nlastCallAt\x12*\n\x11last_call_seconds\x18\x03 \x01(\x01R\x0flastCallSeconds\x12\x14\n\x05\x65rror\x18\x04 \x01(\tR\x05\x65rror"B\n\x10GetStatusRequest\x12.\n\x13stuck_after_seconds\x18\x01 \x01(\x01R\x11stuckAfterSeconds"\xb8\x04\n\x11GetStatusResponse\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12%\n\x0euptime_seconds\x18\x02 \x01(\x03R\ruptimeSeconds\x12\x41\n\x06\x61gents\x18\x03 \x03(\x0b\x32).treadle.v1.GetStatusResponse.AgentsEntryR\x06\x61gents\x12-\n\x05store\x18\x04 \x01(\x0b\x32\x17.treadle.v1.StoreStatusR\x05store\x12,\n\x05turns\x18\x05 \x01(\x0b\x32\x16.treadle.v1.TurnCountsR\x05turns\x12/\n\x06models\x18\x06 \x03(\x0b\x32\x17.treadle.v1.ModelStatusR\x06models\x12/\n\x08problems\x18\x07 \x03(\x0b\x32\x13.treadle.v1.ProblemR\x08problems\x12`\n\x11unlisted_problems\x18\x08 \x03(\x0b\x32\x33.treadle.v1.GetStatusResponse.UnlistedProblemsEntryR\x10unlistedProblems\x1a\x39\n\x0b\x41gentsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01\x1a\x43\n\x15UnlistedProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01*N\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n\x10SEVERITY_WARNING\x10\x01\x12\x12\n\x0eSEVERITY_ERROR\x10\x02\x32y\n\rStatusService\x12h\n\tGetStatus\x12\x1c.treadle.v1.GetStatusRequest\x1a\x1d.treadle.v1.GetStatusResponse"\x1e\x9a\xa9\x1d\x1a\x08\x03\x12\x16GET /treadle/v1/statusb\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17treadle/v1/status.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xbd\x01\n\x07Problem\x12\x30\n\x08severity\x18\x01 \x01(\x0e\x32\x14.treadle.v1.SeverityR\x08severity\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n\x07subject\x18\x03 \x01(\tR\x07subject\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x12\x10\n\x03\x66ix\x18\x05 \x01(\tR\x03\x66ix\x12\x12\n\x04\x66ile\x18\x06 \x01(\tR\x04\x66ile\x12\x12\n\x04line\x18\x07 \x01(\x05R\x04line\"\xec\x01\n\x0bStoreStatus\x12\x18\n\x07healthy\x18\x01 \x01(\x08R\x07healthy\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x1c\n\tencrypted\x18\x03 \x01(\x08R\tencrypted\x12\x16\n\x06\x66ormat\x18\x04 \x01(\x05R\x06\x66ormat\x12\x1d\n\nsize_bytes\x18\x05 \x01(\x03R\tsizeBytes\x12\x1d\n\nfree_bytes\x18\x06 \x01(\x03R\tfreeBytes\x12\x1f\n\x0bis_postgres\x18\x07 \x01(\x08R\nisPostgres\x12\x1a\n\x08replicas\x18\x08 \x01(\x05R\x08replicas\"\x8b\x01\n\nTurnCounts\x12\x18\n\x07running\x18\x01 \x01(\x05R\x07running\x12\x16\n\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n\x07waiting\x18\x03 \x01(\x05R\x07waiting\x12\x14\n\x05stuck\x18\x04 \x01(\x05R\x05stuck\x12\x1b\n\tset_aside\x18\x05 \x01(\x05R\x08setAside\"\x85\x01\n\x0bModelStatus\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0clast_call_at\x18\x02 \x01(\x01R\nlastCallAt\x12*\n\x11last_call_seconds\x18\x03 \x01(\x01R\x0flastCallSeconds\x12\x14\n\x05\x65rror\x18\x04 \x01(\tR\x05\x65rror\"B\n\x10GetStatusRequest\x12.\n\x13stuck_after_seconds\x18\x01 \x01(\x01R\x11stuckAfterSeconds\"\xb8\x04\n\x11GetStatusResponse\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12%\n\x0euptime_seconds\x18\x02 \x01(\x03R\ruptimeSeconds\x12\x41\n\x06\x61gents\x18\x03 \x03(\x0b\x32).treadle.v1.GetStatusResponse.AgentsEntryR\x06\x61gents\x12-\n\x05store\x18\x04 \x01(\x0b\x32\x17.treadle.v1.StoreStatusR\x05store\x12,\n\x05turns\x18\x05 \x01(\x0b\x32\x16.treadle.v1.TurnCountsR\x05turns\x12/\n\x06models\x18\x06 \x03(\x0b\x32\x17.treadle.v1.ModelStatusR\x06models\x12/\n\x08problems\x18\x07 \x03(\x0b\x32\x13.treadle.v1.ProblemR\x08problems\x12`\n\x11unlisted_problems\x18\x08 \x03(\x0b\x32\x33.treadle.v1.GetStatusResponse.UnlistedProblemsEntryR\x10unlistedProblems\x1a\x39\n\x0b\x41gentsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01\x1a\x43\n\x15UnlistedProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01*N\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n\x10SEVERITY_WARNING\x10\x01\x12\x12\n\x0eSEVERITY_ERROR\x10\x02\x32y\n\rStatusService\x12h\n\tGetStatus\x12\x1c.treadle.v1.GetStatusRequest\x1a\x1d.treadle.v1.GetStatusResponse\"\x1e\x9a\xa9\x1d\x1a\x08\x03\x12\x16GET /treadle/v1/statusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(
-    DESCRIPTOR, "treadle._proto.treadle.v1.status_pb2", _globals
-)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.status_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_GETSTATUSRESPONSE_AGENTSENTRY"]._loaded_options = None
-    _globals["_GETSTATUSRESPONSE_AGENTSENTRY"]._serialized_options = b"8\001"
-    _globals["_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY"]._loaded_options = None
-    _globals["_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY"]._serialized_options = b"8\001"
-    _globals["_STATUSSERVICE"].methods_by_name["GetStatus"]._loaded_options = None
-    _globals["_STATUSSERVICE"].methods_by_name[
-        "GetStatus"
-    ]._serialized_options = b"\232\251\035\032\010\003\022\026GET /treadle/v1/status"
-    _globals["_SEVERITY"]._serialized_start = 1413
-    _globals["_SEVERITY"]._serialized_end = 1491
-    _globals["_PROBLEM"]._serialized_start = 66
-    _globals["_PROBLEM"]._serialized_end = 255
-    _globals["_STORESTATUS"]._serialized_start = 258
-    _globals["_STORESTATUS"]._serialized_end = 494
-    _globals["_TURNCOUNTS"]._serialized_start = 497
-    _globals["_TURNCOUNTS"]._serialized_end = 636
-    _globals["_MODELSTATUS"]._serialized_start = 639
-    _globals["_MODELSTATUS"]._serialized_end = 772
-    _globals["_GETSTATUSREQUEST"]._serialized_start = 774
-    _globals["_GETSTATUSREQUEST"]._serialized_end = 840
-    _globals["_GETSTATUSRESPONSE"]._serialized_start = 843
-    _globals["_GETSTATUSRESPONSE"]._serialized_end = 1411
-    _globals["_GETSTATUSRESPONSE_AGENTSENTRY"]._serialized_start = 1285
-    _globals["_GETSTATUSRESPONSE_AGENTSENTRY"]._serialized_end = 1342
-    _globals["_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY"]._serialized_start = 1344
-    _globals["_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY"]._serialized_end = 1411
-    _globals["_STATUSSERVICE"]._serialized_start = 1493
-    _globals["_STATUSSERVICE"]._serialized_end = 1614
+  DESCRIPTOR._loaded_options = None
+  _globals['_GETSTATUSRESPONSE_AGENTSENTRY']._loaded_options = None
+  _globals['_GETSTATUSRESPONSE_AGENTSENTRY']._serialized_options = b'8\001'
+  _globals['_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY']._loaded_options = None
+  _globals['_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY']._serialized_options = b'8\001'
+  _globals['_STATUSSERVICE'].methods_by_name['GetStatus']._loaded_options = None
+  _globals['_STATUSSERVICE'].methods_by_name['GetStatus']._serialized_options = b'\232\251\035\032\010\003\022\026GET /treadle/v1/status'
+  _globals['_SEVERITY']._serialized_start=1413
+  _globals['_SEVERITY']._serialized_end=1491
+  _globals['_PROBLEM']._serialized_start=66
+  _globals['_PROBLEM']._serialized_end=255
+  _globals['_STORESTATUS']._serialized_start=258
+  _globals['_STORESTATUS']._serialized_end=494
+  _globals['_TURNCOUNTS']._serialized_start=497
+  _globals['_TURNCOUNTS']._serialized_end=636
+  _globals['_MODELSTATUS']._serialized_start=639
+  _globals['_MODELSTATUS']._serialized_end=772
+  _globals['_GETSTATUSREQUEST']._serialized_start=774
+  _globals['_GETSTATUSREQUEST']._serialized_end=840
+  _globals['_GETSTATUSRESPONSE']._serialized_start=843
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1411
+  _globals['_GETSTATUSRESPONSE_AGENTSENTRY']._serialized_start=1285
+  _globals['_GETSTATUSRESPONSE_AGENTSENTRY']._serialized_end=1342
+  _globals['_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY']._serialized_start=1344
+  _globals['_GETSTATUSRESPONSE_UNLISTEDPROBLEMSENTRY']._serialized_end=1411
+  _globals['_STATUSSERVICE']._serialized_start=1493
+  _globals['_STATUSSERVICE']._serialized_end=1614
 # @@protoc_insertion_point(module_scope)
