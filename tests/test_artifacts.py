@@ -125,6 +125,8 @@ async def test_agents_see_uploads_and_a_purge_takes_their_files(serve, model):
 
     await server.client.loom.DeleteSession(session_pb2.DeleteSessionRequest(session_id="s"))
     assert list(await artifacts(server, include_deleted=True)) == ["brief.txt"]
+    if "TREADLE_DATABASE" in server.env:  # test_postgres_search.py looks into those tables
+        return
     with open_store(server) as store:
         tables = store.execute(
             "SELECT name FROM sqlite_master WHERE name LIKE 'artifact%' AND type = 'table'"

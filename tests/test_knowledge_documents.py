@@ -288,7 +288,9 @@ async def test_a_link_that_code_could_have_planted_is_not_followed(server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index", ["sqlite", "lancedb"])
+@pytest.mark.parametrize(
+    "index", ["sqlite", pytest.param("lancedb", marks=pytest.mark.sqlite_only)]
+)
 async def test_a_search_sees_one_whole_version_of_a_file_that_changes(serve, index):
     def edition(word):
         return "".join(f"# Part {n}\n{word} {'landmark' * (n % 100 == 0)}\n" for n in range(1500))
@@ -306,6 +308,7 @@ async def test_a_search_sees_one_whole_version_of_a_file_that_changes(serve, ind
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_a_restart_reads_only_what_changed_and_drops_what_is_unused(serve, model):
     def count(table):
         with open_store(server) as db:
@@ -334,6 +337,7 @@ async def test_a_restart_reads_only_what_changed_and_drops_what_is_unused(serve,
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_lancedb_holds_the_index_says_it_is_not_encrypted_and_can_be_deleted(serve, model):
     model.embed = with_synonyms
     server = await serve({"treadle.yaml": SETTINGS})
@@ -370,6 +374,7 @@ async def test_lancedb_holds_the_index_says_it_is_not_encrypted_and_can_be_delet
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 async def test_lancedb_without_its_extra_gives_the_command_to_install_it(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['lancedb'] = None")
     path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))

@@ -266,6 +266,7 @@ async def test_operators_search_inspect_pin_compact_and_fork(serve, model):
         await context_of(server, late, 999)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("repeats", [1, 50_000])
 async def test_a_purge_leaves_no_word_in_the_index(serve, model, repeats):
     server = await serve(one_agent())

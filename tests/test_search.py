@@ -66,12 +66,18 @@ async def told(server, *texts, **fields):
     return user
 
 
-def vectors_in(server):
+def rows_of(server, statement):
+    if "TREADLE_DATABASE" in server.env:
+        from replica_support import query
+
+        return query(server, statement)
     with open_store(server) as db:
-        return [
-            db.execute(f"SELECT count(*) FROM passages{t}").fetchone()[0]
-            for t in ("", "_signs", "_vectors")
-        ]
+        return db.execute(statement).fetchall()
+
+
+def vectors_in(server):
+    tables = "passages", "passages_signs", "passages_vectors"
+    return [rows_of(server, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
 
 @shares_server
@@ -91,11 +97,9 @@ async def test_a_message_is_found_by_its_meaning_for_its_user_alone_until_it_is_
     await server.client.loom.DeleteSession(
         session_pb2.DeleteSessionRequest(session_id="s"), metadata=caller(user)
     )
-    with open_store(server) as db:
-        for table in ("passages_signs", "passages_vectors"):
-            assert not db.execute(
-                f"SELECT 1 FROM {table} WHERE id NOT IN (SELECT rowid FROM passages)"
-            ).fetchall()
+    for table in ("passages_signs", "passages_vectors"):
+        orphans = f"SELECT 1 FROM {table} WHERE id NOT IN (SELECT rowid FROM passages)"
+        assert not rows_of(server, orphans)
 
 
 @shares_server

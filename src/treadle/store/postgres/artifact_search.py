@@ -37,7 +37,7 @@ class ArtifactSearch:
         await index_artifacts(self._database, values[0])
         rows = (
             "SELECT artifact AS id, size, words FROM artifact_terms "
-            f"WHERE artifact IN (SELECT a.number FROM {among})"
+            f"WHERE artifact = ANY(ARRAY(SELECT a.number FROM {among}))"
         )
 
         def search(db: Connection) -> list[int]:

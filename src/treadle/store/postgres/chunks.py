@@ -53,7 +53,8 @@ class PostgresHolder(Holder):
         return Scope(span, list(versions), are_wanted=True)
 
     def among(self, scope: Scope) -> Selection:
-        test = f"({{id}}) >> {VERSION_SHIFT} IN (SELECT unnest(?::bigint[]))"
+        # With IS TRUE it is a look-up in a hash table, and no join that could be planned badly.
+        test = f"({{id}} >> {VERSION_SHIFT} IN (SELECT unnest(?::bigint[]))) IS TRUE"
         return Selection(self.corpus, test, [Listed(scope.listed)], scope.span)
 
     async def places(self, ids: Sequence[int]) -> dict[int, str]:

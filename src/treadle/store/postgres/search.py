@@ -21,8 +21,10 @@ from treadle.store.word_index import WordIndex, WordIndexes
 
 _MOST_RANKED, _READ_AT_ONCE = 50_000, 50
 _BYTES_IN_MEMORY = 32_000_000  # of one session
+# An index serves the first test. IS TRUE makes the second a look-up in a hash table.
+_OWNED = f"owner = ? AND ({OF_OWNER}) IS TRUE"
 _ONE_AT_A_TIME = (
-    "This server searches one session at a time. Name a session, or have its operator set "
+    "This server searches only within one session. To search across them, its operator can set "
     "storage.postgres.search_indexes: true, which lets the database read the words of messages."
 )
 
@@ -34,10 +36,9 @@ class _Indexed(Passages):
     def ranked(self, terms: list[str], limit: int, db: Connection) -> dict[int, Hit]:
         scored, values = self.corpus.scored(self, terms)
         order = "ORDER BY has_all DESC, score DESC, id DESC"
-        placed = (
-            f"SELECT hit.*, seq, row_number() OVER (PARTITION BY rowid >> 32, seq {order}) AS place"
-            f" FROM ({scored}) hit JOIN passages ON rowid = id"
-        )
+        hits = f"SELECT *, (SELECT seq FROM passages WHERE rowid = id) AS seq FROM ({scored}) hit"
+        place = f"row_number() OVER (PARTITION BY (id) >> 32, seq {order}) AS place"
+        placed = f"SELECT *, {place} FROM ({hits} OFFSET 0) hits"
         query = f"SELECT id, seq FROM ({placed}) placed WHERE place <= ? {order} LIMIT ?"
         found = db.execute(query, (*values, TRIES_PER_MESSAGE, _MOST_RANKED))
         rows, index = [row for row, seq in found if self.is_wanted(seq)], WordIndex.of()
@@ -145,10 +146,7 @@ class PostgresSearchIndex(SearchIndex):
         span = session_span(session) if session else EVERYTHING
         if self._database.indexes_words:
             await self._indexer.catch_up(owner, session)
-            # The user's own rows are found by an index, also where the server acts for nobody.
-            return _Indexed(
-                self.corpus, f"owner = ? AND {OF_OWNER}", (owner, owner), span, is_wanted
-            )
+            return _Indexed(self.corpus, _OWNED, (owner, owner), span, is_wanted)
         if not session:
             raise TreadleError(Code.FAILED_PRECONDITION, _ONE_AT_A_TIME, "search_indexes_off")
         return _InMemory(

@@ -13,21 +13,29 @@ from treadle.store.word_index import TOKENIZER, in_memory
 _LONGEST_WORD, _LAST_POSITION = 200, 16_383  # PostgreSQL takes 2,046 bytes, and no later position
 _MOST_WORDS = 4_000  # of one term
 _local = threading.local()
-# BM25 as FTS5 has it, but a word's rarity is judged among the rows that match. ts_rank_cd gives
-# 0.1 for each time that a term occurs, and 0.4 if it is stressed.
+# BM25 as FTS5 has it, but the totals are those of the rows searched, or of a sample that grows
+# with the hits. ts_rank_cd gives 0.1 for each time that a term occurs, and 0.4 if it is
+# stressed. The planner cannot guess how many rows match, so it is left no join to choose.
 _SCORED = """
 WITH terms AS MATERIALIZED (SELECT term::tsquery FROM unnest(?::text[]) term),
-matching AS MATERIALIZED ({rows} AND words @@ (SELECT ?::tsquery)),
-hits AS (
-    SELECT id, term, max(size) AS size, 10 * sum(ts_rank_cd(words, term)) AS times,
+searched AS NOT MATERIALIZED ({rows}),
+hits AS MATERIALIZED (
+    SELECT id, term, max(size) AS size, 10 * sum(ts_rank_cd(words, asked)) AS times,
         count(*) OVER (PARTITION BY term) AS holders
-    FROM matching JOIN terms ON words @@ term GROUP BY id, term
+    FROM (
+        SELECT id, size, words, unnest(ARRAY(SELECT term FROM terms)) AS asked,
+            generate_series(1, (SELECT count(*) FROM terms)) AS term
+        FROM searched WHERE words @@ (SELECT ?::tsquery)
+    ) pairs WHERE words @@ asked GROUP BY id, term
 ),
-totals AS (SELECT count(DISTINCT id) AS found, avg(size) AS usual FROM matching)
+totals AS MATERIALIZED (
+    SELECT count(DISTINCT id)::float8 AS every, avg(size)::float8 + 0.01 AS usual
+    FROM (SELECT id, size FROM searched LIMIT (SELECT 5000 + 50 * count(*) FROM hits)) sample
+)
 SELECT id, count(*) = (SELECT count(*) FROM terms) AS has_all, sum(
-    ln(1 + (found - holders + 0.5) / (holders + 0.5)::float8)
-    * times / (times + 0.3 + 0.9 * size / usual::float8) ORDER BY term
-) AS score FROM hits, totals GROUP BY id
+    greatest(ln(greatest((SELECT every FROM totals) - holders + 0.5, 0.5) / (holders + 0.5)), 1e-6)
+    * times / (times + 0.3 + 0.9 * size / (SELECT usual FROM totals)) ORDER BY term
+) AS score FROM hits GROUP BY id
 """
 
 
@@ -51,7 +59,7 @@ def scored(
 ) -> tuple[str, tuple[object, ...]]:
     """A query for the `id`, `has_all` and `score` of what matches any of these `match_terms`.
 
-    `rows` selects `id`, `size` and `words`, and ends in a condition. Rows may share an id.
+    `rows` selects `id`, `size` and `words`. Rows may share an id.
     """
     phrases = list(
         dict.fromkeys(

@@ -20,6 +20,7 @@ import {
 import { asOwner, listAgents } from "../parts/directory.js";
 
 const SIZE = 50;
+const FAILED_PRECONDITION = 9;
 
 export async function sessionsPage(page) {
   const { query, caller, signal } = page;
@@ -94,11 +95,18 @@ async function list(page) {
 async function search(page) {
   const { query, caller } = page;
   const user = query.user ?? caller.user;
-  const { hits } = await get(
+  const { hits, refusal } = await get(
     "treadle/v1/sessions:search",
     { query: query.q, limit: SIZE },
     asOwner(page),
-  );
+  ).catch((error) => {
+    if (error.code === FAILED_PRECONDITION) return { refusal: error.message };
+    throw error;
+  });
+  if (refusal) {
+    const back = h("p", link("#/sessions", "List the sessions"));
+    return empty("search", "Searching across sessions is off", h("p", refusal), back);
+  }
   const scope = caller.isOperator && `A search covers one user's sessions: here, those of ${user}.`;
   if (!hits) return empty("search", "Nothing was found", h("p", "Try other words. ", scope));
   const words = new Set(query.q.toLowerCase().match(/[\p{L}\p{N}]+/gu));
