@@ -112,7 +112,7 @@ class Search:
 
     async def keep_embedded(self, corpus: Corpus) -> None:
         """Gives each row a vector, until it is cancelled. Without a model, it returns."""
-        pause = _FIRST_PAUSE_SECONDS
+        pause, noted = _FIRST_PAUSE_SECONDS, ""
         while (embedder := self.embedder) and self.embeds(corpus):
             corpus.has_work.clear()
             try:
@@ -123,10 +123,13 @@ class Search:
                     await corpus.embed_some(self._embed_come_what_may, _BATCH)
                     pause = _FIRST_PAUSE_SECONDS
             except TreadleError as error:
-                self._note(error.loggable)
+                self._note(noted := error.loggable)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             else:
+                if self._problem == noted:  # it was the store's, or another replica did the work
+                    self._problem = ""
+                noted = ""
                 await corpus.has_work.wait()
 
     async def embed(self, texts: Sequence[str], *, are_queries: bool = False) -> list[Vector]:

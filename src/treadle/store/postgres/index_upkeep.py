@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from treadle.core.errors import TreadleError
-from treadle.core.logs import log
+from treadle.core.logs import log, log_bug
 from treadle.core.tasks import all_of
 from treadle.store.database import Database
 from treadle.store.postgres import vectors
@@ -71,6 +71,10 @@ async def _regularly(chore: Callable[[], Awaitable[None]]) -> None:
             if error.loggable != problem:
                 log.error("cannot update the search indexes; will try again", why=error.loggable)
             problem = error.loggable
+        except Exception as error:
+            if type(error).__name__ != problem:
+                log_bug("updating the search indexes failed", error)
+            problem = type(error).__name__
         rest = min((time.monotonic() - began) * _REST, _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(_PAUSE_SECONDS if problem else max(rest, _PAUSE_SECONDS))
 
