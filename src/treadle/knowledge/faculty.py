@@ -78,6 +78,10 @@ class Site:
         assert self._database is not None
         return self._database
 
+    @property
+    def has_replicas(self) -> bool:
+        return self._database is not None and self._database.fleet.is_shared
+
 
 class World(Protocol):
     def faculties(self) -> Iterable[Faculty]:

@@ -29,8 +29,7 @@ _NO_LANCE = (
 class DocumentKeeper(Keeper):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._is_shared = site.host.settings().spec.storage.is_postgres
-        self._indexes = (SharedIndexes if self._is_shared else Indexes)(site)
+        self._indexes = (SharedIndexes if site.has_replicas else Indexes)(site)
         self._is_needed = False
 
     def faculty(self, blueprint: Blueprint) -> Faculty | None:
@@ -39,7 +38,7 @@ class DocumentKeeper(Keeper):
             return None
         for number, folder in enumerate(spec.folders):
             self._check(folder.path, definition.place("knowledge", "folders", number), blueprint)
-        if spec.index == "lancedb" and self._is_shared:
+        if spec.index == "lancedb" and self.site.host.settings().spec.storage.is_postgres:
             raise rejected(definition.place("knowledge", "index"), _NO_LANCE)
         if spec.index == "lancedb" and not find_spec("lancedb"):
             blueprint.report.warn(definition.place("knowledge", "index"), INSTALL_EXTRA)
