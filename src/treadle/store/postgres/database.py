@@ -26,7 +26,8 @@ from treadle.store.scope import acting_user, is_patient
 from treadle.store.sql import Work
 
 T = TypeVar("T")
-_CONFLICTS = (errors.SerializationFailure, errors.DeadlockDetected)
+# Of two that insert a key which both found missing, the loser may get a UniqueViolation.
+_CONFLICTS = (errors.SerializationFailure, errors.DeadlockDetected, errors.UniqueViolation)
 _TRIES = 50
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 300, 0.2
 _WAIT_SECONDS = 2 * STATEMENT_SECONDS

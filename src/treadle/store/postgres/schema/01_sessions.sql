@@ -10,7 +10,9 @@ CREATE TABLE data_key (wrapped BYTEA NOT NULL);
 -- Two of SQLite's functions.
 CREATE FUNCTION instr(TEXT, TEXT) RETURNS INTEGER LANGUAGE sql IMMUTABLE RETURN strpos($1, $2);
 CREATE FUNCTION json_field(TEXT, TEXT) RETURNS TEXT LANGUAGE sql IMMUTABLE
-    RETURN replace($1, '\u0000', '\u0001\u0001')::json ->> $2;
+    RETURN replace(replace(replace( -- as connection.py escapes a text
+        $1, '\\', '\u005c'), '\u0001', '\u0001\u0002'), '\u0000', '\u0001\u0001'
+    )::json ->> $2;
 CREATE OPERATOR ->> (LEFTARG = TEXT, RIGHTARG = TEXT, FUNCTION = json_field);
 
 -- The second wall between users. treadle.user is "=" and a user's name, or "*" for the server

@@ -96,18 +96,20 @@ BEGIN
         END CASE;
     END LOOP;
 
-    FOR e IN SELECT * FROM jsonb_to_recordset(change -> 'charges') AS (
-        at DOUBLE PRECISION, agent_id TEXT, purpose TEXT, provider TEXT, model TEXT,
-        is_failed BOOLEAN, input BIGINT, output BIGINT, cache_read BIGINT, cache_write BIGINT,
-        cost DOUBLE PRECISION
-    ) ORDER BY purpose, provider, model LOOP -- in one order, or two could deadlock
-        INSERT INTO usage_calls VALUES (
-            DEFAULT, e.at, new.owner, e.agent_id, e.purpose, e.provider, e.model, e.is_failed,
-            e.input, e.output, e.cache_read, e.cache_write, e.cost
-        );
+    FOR e IN WITH calls AS (
+        INSERT INTO usage_calls (
+            owner, at, agent_id, purpose, provider, model, failed, input, output, cache_read,
+            cache_write, cost
+        ) SELECT new.owner, * FROM jsonb_to_recordset(change -> 'charges') AS (
+            at DOUBLE PRECISION, agent_id TEXT, purpose TEXT, provider TEXT, model TEXT,
+            is_failed BOOLEAN, input BIGINT, output BIGINT, cache_read BIGINT, cache_write BIGINT,
+            cost DOUBLE PRECISION
+        ) RETURNING *
+    ) SELECT * FROM calls -- in one order, or two could deadlock
+    ORDER BY floor(at / 86400), purpose, provider, model LOOP
         INSERT INTO usage_days AS d VALUES (
             floor(e.at / 86400), new.owner, e.agent_id, e.purpose, e.provider, e.model, 1,
-            e.is_failed::integer, (e.cost IS NULL)::integer, e.input, e.output, e.cache_read,
+            e.failed::integer, (e.cost IS NULL)::integer, e.input, e.output, e.cache_read,
             e.cache_write, coalesce(e.cost, 0), pg_backend_pid() % 8
         ) ON CONFLICT ON CONSTRAINT usage_days_pkey DO UPDATE SET
             calls = d.calls + 1, failed = d.failed + excluded.failed,
