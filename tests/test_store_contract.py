@@ -79,7 +79,10 @@ def installed(tmp_path):
 @pytest.mark.sqlite_only
 async def test_a_server_runs_on_a_store_from_another_package(serve, model, installed):
     memory = {"graph_memory": {"enable_extraction": False}}
-    files = {"agents/a.yaml": agent_file(memory=memory), "treadle.yaml": "embedding: {provider: openai}"}
+    files = {
+        "agents/a.yaml": agent_file(memory=memory),
+        "treadle.yaml": "embedding: {provider: openai}",
+    }
     server = await serve(files, env=installed)
     model.otherwise = "Noted."
     await ask(server, "I keep bees.", session="s")
@@ -98,7 +101,10 @@ async def test_a_server_runs_on_a_store_from_another_package(serve, model, insta
 @pytest.mark.parametrize(
     ("env", "said"),
     [
-        ({"TREADLE_DATABASE": "absent://me:hunter2@x"}, "postgresql://, leaky://, odd://, vault://"),
+        (
+            {"TREADLE_DATABASE": "absent://me:hunter2@x"},
+            "postgresql://, leaky://, odd://, vault://",
+        ),
         ({"TREADLE_DATABASE": "leaky://me:hunter2@x"}, "did not open (OSError)"),
         ({"TREADLE_DATABASE": "odd://me:hunter2@x"}, "gave no treadle.plugins.Database"),
         ({"TREADLE_STORAGE_POSTGRES_SCHEMA": "mine"}, "storage.postgres.schema"),

@@ -47,7 +47,9 @@ def _from_a_package(scheme: str, settings: Settings) -> Database:
     storage = settings.spec.storage
     require_offered(scheme)
     if unused := storage.postgres.model_dump(exclude={"dsn"}, exclude_defaults=True, by_alias=True):
-        raise StartupError(f"storage.postgres.{min(unused)} does not apply to {scheme}://. Drop it.")
+        raise StartupError(
+            f"storage.postgres.{min(unused)} does not apply to {scheme}://. Drop it."
+        )
     # Only the store knows whether it is new, and no key is made for one that is not.
     key = find_key(storage.sqlite, settings.environ, settings.data / FILE_NAME, may_make=False)
     assert key is not None

@@ -24,7 +24,6 @@ from treadle.store.graph.records import (
     require_room,
     required,
 )
-from treadle.store.sifting import opened
 from treadle.store.sql import Connection, Listed, Secret, is_postgres
 
 Direction = Literal["out", "in", "both"]
@@ -33,6 +32,7 @@ _MOST_WITHIN = 8 * MAX_LISTED  # names in a text, also as parts of words
 _ID = re.compile("ent_[0-9a-f]{12}")
 _LETTER = f"[^\\W{UNSPACED}]"  # of a script that puts spaces between words
 _COLUMNS = ", ".join(Entity.__struct_fields__)
+_NAMES = "SELECT number, folded FROM"  # which PostgreSQL cannot look into, or sort
 # The properties that an agent gave a relation are its memory's, so that they go with that.
 _RELATIONS = """
 SELECT id, source, target, relation, coalesce(nullif(properties, ?1), (
@@ -63,13 +63,15 @@ class Entities:
 
         def read(db: Connection) -> tuple[list[Entity], int]:
             if is_postgres(db):
-                names = opened(db, "folded", f"FROM entities_in_sight t WHERE {where}", values)
+                names = db.execute(f"{_NAMES} entities_in_sight WHERE {where}", values)
                 found = sorted((name, number) for number, name in names if part in name)
                 some = _numbered(db, [number for _, number in found[offset : offset + limit]])
                 return sorted(some, key=lambda each: folded(each.name)), len(found)
             matching, given = f"{where} AND instr(folded, ?) > 0", (*values, part)
             count = f"SELECT count(*) FROM entities_in_sight WHERE {matching}"
-            page = _select(db, f"{matching} ORDER BY folded LIMIT ? OFFSET ?", *given, limit, offset)
+            page = _select(
+                db, f"{matching} ORDER BY folded LIMIT ? OFFSET ?", *given, limit, offset
+            )
             return page, db.execute(count, given).fetchall()[0][0]
 
         return await self._database.read(read)
@@ -155,7 +157,7 @@ def named_in(db: Connection, scope: Scope, text: str) -> list[Entity]:
     """As whole words, the longest names first."""
     text = folded(text)
     if is_postgres(db):
-        every = opened(db, "folded", f"FROM entities t WHERE {MINE}", scope)
+        every = db.execute(f"{_NAMES} entities WHERE {MINE}", scope)
         within = _numbered(db, [number for number, name in every if name in text])
         within.sort(key=lambda each: (-len(name := folded(each.name)), name))
     else:

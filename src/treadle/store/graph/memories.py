@@ -16,15 +16,16 @@ from treadle.store.rows import LAST_SEQ, row_id
 from treadle.store.sifting import opened
 from treadle.store.sql import Connection, Listed, Secret, is_postgres
 
+# Under row-level security no index would serve `number = coalesce(successor, merged_into)`.
 _SHOWN = f"""
 SELECT {", ".join(f"m.{name}" for name in Memory.__struct_fields__[:-5])},
     coalesce((SELECT id FROM sessions WHERE number = m.session), ''),
     CASE WHEN m.is_superseded THEN 'superseded'
         WHEN EXISTS (SELECT 1 FROM memories_in_sight WHERE number = m.merged_into)
         THEN 'consolidated' ELSE 'current' END,
-    coalesce(
-        (SELECT id FROM memories_in_sight WHERE number = coalesce(m.successor, m.merged_into)), ''
-    ),
+    coalesce(CASE WHEN m.successor IS NULL
+        THEN (SELECT id FROM memories_in_sight WHERE number = m.merged_into)
+        ELSE (SELECT id FROM memories_in_sight WHERE number = m.successor) END, ''),
     m.tags,
     (SELECT json_group_array(id) FROM (
         SELECT e.id FROM mentions n JOIN entities e ON e.number = n.entity
@@ -139,7 +140,9 @@ class Memories:
             "UPDATE memories SET salience = ?, recalled_at = ?, recalls = recalls + 1 "
             "WHERE number = ?"
         )
-        if rows := [(salience, time.time(), number) for number, salience in sorted(saliences.items())]:
+        if rows := [
+            (salience, time.time(), number) for number, salience in sorted(saliences.items())
+        ]:
             await self._database.write(lambda db: db.executemany(query, rows).rowcount)
 
     async def stats(self, scope: Scope) -> Stats:

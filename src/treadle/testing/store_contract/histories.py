@@ -92,7 +92,7 @@ class History:
 
     def _body(self) -> e.Body:
         pick, text, cost = self._pick, self._pick(_NAMES), self._pick((None, 0.0, 0.25, 3.0))
-        usage = Usage(*(self._chance.randrange(2**33) for _ in range(4)))
+        usage = Usage(pick((0, 9, 2**33)), pick((0, 5)), pick((0, 2)), pick((0, 1)))
         bodies: tuple[e.Body, ...] = (
             e.Started(pick(_AGENTS), "revision", e.Question(text)),
             e.Reply("p", text, "frame", 1, text, usage=usage, cost=cost),
@@ -141,14 +141,16 @@ class History:
         graph, scope, (here, there) = self._s.graph, Scope(key.owner, "a"), self._places()
         session = await self._s.sessions.get(key)
         known, _ = await graph.memories.page(scope, Filter(), **_ALL)
-        old = tuple(m.id for m in self._chance.sample(known, min(len(known), self._pick((0, 1, 2)))))
+        old = tuple(
+            m.id for m in self._chance.sample(known, min(len(known), self._pick((0, 1, 2))))
+        )
         if old and self._chance.random() < 0.2:
             await graph.memories.forget(scope, old[0])
         else:
             draft = Draft(
                 f"Was in {here}",
                 tags=(here, there),
-                origin=session and Origin(session.number, 1, THEN),
+                origin=Origin(session.number, 1, THEN) if session else None,
                 links=(Link("user", "saw", there),),
                 supersedes=old if len(old) == 1 else (),
                 consolidates=old if len(old) == 2 else (),

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from treadle.core.entries import Decided, Ended, FailedCall, Queued, Question, RunBegun, Switched
+from treadle.core.entries import Decided, Ended, FailedCall, Question, Queued, RunBegun, Switched
 from treadle.core.errors import Code
 from treadle.core.model import Usage
 from treadle.core.records import Charge, TurnRecord
@@ -111,7 +111,10 @@ class Journal(Cases):
         (total,) = await s.usage.totals(UsageFilter(owner="ann"))
         assert total[5:] == (3, 1, 2, Usage(20, 10, 4, 2), 0.25)
         days = await s.usage.totals(UsageFilter(model="p/m"), ("day", "user"))
-        assert [(t.at, t.owner, t.calls) for t in days] == [(THEN + DAY, "bob", 1), (THEN, "ann", 2)]
+        assert [(t.at, t.owner, t.calls) for t in days] == [
+            (THEN + DAY, "bob", 1),
+            (THEN, "ann", 2),
+        ]
         calls = await s.usage.calls(UsageFilter(), 1, 2)
         assert [each.at - THEN for each in calls] == [4, 3]
 

@@ -43,8 +43,8 @@ class Removal(Cases):
 
     @case
     async def test_a_purge_leaves_only_what_was_spent(self, s: Stores) -> None:
-        bodies = started(key="k"), asked("q"), RunBegun("w", "t", {}), *[reply()] * 40
-        session = await s.append(blank(), *bodies)
+        opening = started(key="k"), asked("q"), RunBegun("w", "t", {})
+        session = await s.append(blank(), *opening, *[reply()] * 40)
         await s.append(blank(name="child", root=session.number), started())
         assert await s.removal.doom(session.number, Choice())
         assert not await s.removal.bring_back(session.number, Choice())
