@@ -1,35 +1,25 @@
 """treadle db, and those of its commands that open the store themselves."""
 
-import functools
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
 from treadle.cli import db_postgres
 from treadle.cli.confirming import confirm, destructive
 from treadle.cli.db_copy import copy
+from treadle.cli.db_store import Store, with_store
 from treadle.cli.json_output import say_json
-from treadle.cli.options import json_option, wants_json
-from treadle.cli.output import CommandError, counted, local_time, note, say, say_fields
-from treadle.cli.project import (
-    chosen_settings,
-    database_option,
-    project_options,
-    reporting_refusals,
-)
+from treadle.cli.options import json_option
+from treadle.cli.output import CommandError, counted, local_time, note, say_fields
 from treadle.cli.removing import erase, prune
 from treadle.cli.user_export import export
-from treadle.spec.settings import Settings
 from treadle.store import maintenance, verifying
 from treadle.store.connection import size_of, wal_of
 from treadle.store.drafts import dated_name, sync
-from treadle.store.finding import has_store, location_of, no_store, other_scheme
-from treadle.store.keys import DatabaseKey, find_key, read_key_file
-from treadle.store.opening import FILE_NAME
+from treadle.store.finding import location_of
+from treadle.store.keys import DatabaseKey, read_key_file
 from treadle.store.stats import copies_beside, stats_of
 from treadle.store.verifying import Findings
 
@@ -45,54 +35,6 @@ _AFTER_FLAWS = (
     "Restore a backup. A session or an artifact can also be removed, with `treadle sessions "
     "delete --purge` or `treadle artifacts delete --hard`."
 )
-
-
-@dataclass(frozen=True)
-class Store:
-    settings: Settings
-    as_json: bool
-
-    @property
-    def path(self) -> Path:
-        return self.settings.data / FILE_NAME
-
-    @property
-    def is_postgres(self) -> bool:
-        if other_scheme(self.settings):
-            self.require()  # which refuses it
-        return self.settings.spec.storage.is_postgres
-
-    @functools.cached_property
-    def key(self) -> DatabaseKey | None:
-        sqlite, environ = self.settings.spec.storage.sqlite, self.settings.environ
-        return find_key(sqlite, environ, self.path, may_make=False)
-
-    def require(self) -> str:
-        """Returns where it is."""
-        if not has_store(self.settings):
-            raise no_store(self.settings)
-        return location_of(self.settings)
-
-    def existing(self) -> tuple[Path, DatabaseKey | None]:
-        self.require()
-        return self.path, self.key
-
-    def report(self, text: str, **facts: object) -> None:
-        if self.as_json:
-            say_json(facts)
-        else:
-            say(text)
-
-
-def with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options that name a store, and --json. Passes them as the first argument."""
-
-    @functools.wraps(command)
-    def invoke(root: Path, data: Path | None, config: Path | None, **arguments: Any) -> None:
-        with reporting_refusals():
-            command(Store(chosen_settings(root, data, config), wants_json()), **arguments)
-
-    return project_options(database_option(json_option(invoke)))
 
 
 @click.group(commands=[prune, export, erase, copy])
