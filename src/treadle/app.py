@@ -9,8 +9,9 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from treadle.api.listeners import listening
 from treadle.core.errors import ProviderError, StartupError, TreadleError
@@ -51,6 +52,7 @@ from treadle.store.agents import SqlAgentStore
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.audit import AuditStore
 from treadle.store.choosing import open_database
+from treadle.store.database import Database
 from treadle.store.opening import lock_folder
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables
@@ -59,6 +61,9 @@ from treadle.telemetry.export import exporting
 from treadle.tools.host import Host
 from treadle.tools.threads import ToolThreads
 from treadle.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from treadle.store.valkey.valkey import Valkey
 
 _EXIT_SECONDS = 3
 
@@ -95,7 +100,9 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         stack.enter_context(lock_folder(settings.data))
         database = await uninterrupted(in_daemon_thread(lambda: open_database(settings)))
         stack.push_async_callback(database.aclose)
-        agent_store, session_store = SqlAgentStore(database), SessionStore(database)
+        valkey = await _valkey(settings, database, stack) if spec.storage.valkey.url else None
+        providers.rates = valkey.rates if valkey else None
+        agent_store, session_store = SqlAgentStore(database), SessionStore(database, valkey)
         live, artifacts = LiveSettings(settings), ArtifactStore(database, spec)
         search = Search(spec.embedding, _embedder(settings))
         if search.embedder:
@@ -151,6 +158,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             replicas.serve(runtime),
             live.follow(toolbox.mcp.settings_changed),
             knowledge.run(visits),
+            *([valkey.serve(session_store.entries)] if valkey else []),
             *(
                 [search.keep_embedded(session_store.index.corpus)]
                 if spec.embedding.sessions
@@ -178,6 +186,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             Releases(registry, agent_store, gatekeeper, canaries, spec.limits),
             tally,
             time.time(),
+            valkey,
         )
         connect_teams(engine)
         yield engine
@@ -229,6 +238,18 @@ def configure_logging(spec: LoggingSpec) -> None:
 def log_warnings(settings: Settings) -> None:
     for warning in settings.warnings:
         log.warning(f"{warning.place}: {warning.message}")
+
+
+async def _valkey(settings: Settings, database: Database, stack: AsyncExitStack) -> "Valkey":
+    """The server starts also while it is away."""
+    if not find_spec("valkey"):
+        raise StartupError("Valkey needs an extra. In Treadle's folder: pip install '.[valkey]'")
+    from treadle.store.valkey.valkey import Valkey
+
+    valkey = await in_daemon_thread(lambda: Valkey(settings, database))
+    stack.push_async_callback(valkey.link.hang_up)
+    await valkey.link.probe()
+    return valkey
 
 
 def _embedder(settings: Settings) -> Embedder | None:

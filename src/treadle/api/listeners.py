@@ -36,7 +36,8 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
     settings, spec = engine.settings.current, engine.spec.server
     ring, audit = KeyRing(KeyStore(engine.database)), Audit(AuditStore(engine.database))
     async with AsyncExitStack() as stack:
-        gate = Gate(settings, ring, audit, is_private=bool(socket))
+        rates = engine.valkey.rates if engine.valkey else None
+        gate = Gate(settings, ring, audit, rates, is_private=bool(socket))
         stack.push_async_callback(gate.aclose)
         tls = None if socket else await stack.enter_async_context(certificates_for(settings))
         surface = Surface(engine, gate, tls)

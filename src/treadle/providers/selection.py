@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -13,7 +14,7 @@ from treadle.providers import catalogue, local
 from treadle.providers.accounts import VENDORS, Account, Accounts, connect
 from treadle.providers.installed import Installed, ProviderOptions
 from treadle.providers.model import HUMAN, LOCAL, Model, Unusable
-from treadle.providers.pacing import Paced, Quota
+from treadle.providers.pacing import Paced, Quota, SharedRates
 from treadle.providers.retry import Retrying
 from treadle.spec.llm import MODEL_KEYS, ChoiceSpec, ModelSpec, PoolEntrySpec, layered
 from treadle.spec.problems import did_you_mean
@@ -47,6 +48,7 @@ class Providers:
         self._local = local.LocalProvider(root)
         self._connections: dict[Hashable, Provider] = {}
         self._quotas: WeakValueDictionary[Hashable, Quota] = WeakValueDictionary()
+        self.rates: SharedRates | None = None  # set before any agent is built
         self._lock = threading.Lock()  # agents are built in threads
 
     @property
@@ -180,10 +182,24 @@ class Providers:
     def _on_terms(self, provider: Provider, spec: ModelSpec, scope: Hashable) -> Provider:
         limits = spec.rate_limit
         if terms := Quota.terms(limits):
+            name = f"model {_spelled(scope)} {terms}"
             with self._lock:
-                quota = self._quotas.setdefault((scope, terms), Quota(limits))
-            provider = Paced(provider, quota, limits.queue_timeout_seconds)
+                quota = self._quotas.setdefault((scope, terms), Quota(limits, name))
+            provider = Paced(provider, quota, limits.queue_timeout_seconds, self.rates)
         return Retrying(provider, limits)
+
+
+def _spelled(scope: object) -> object:
+    """In full, and alike in every process."""
+    if isinstance(scope, Account):
+        return (
+            scope.vendor.name,
+            scope.url,
+            scope.key,
+            scope.headers,
+            scope.aws and astuple(scope.aws),
+        )
+    return tuple(map(_spelled, scope)) if isinstance(scope, tuple) else scope
 
 
 def _canonical(name: str) -> str:

@@ -1,6 +1,7 @@
 """The running parts of a server, as every transport sees them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from treadle.core.tally import Tally
 from treadle.knowledge.knowledge import Knowledge
@@ -21,6 +22,9 @@ from treadle.spec.server import ServerSpec
 from treadle.store.artifacts import ArtifactStore
 from treadle.store.database import Database
 from treadle.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from treadle.store.valkey.valkey import Valkey
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Engine:
     releases: Releases
     tally: Tally
     started_at: float
+    valkey: "Valkey | None"
 
     @property
     def spec(self) -> ServerSpec:

@@ -238,7 +238,7 @@ class Session:
         else:
             conversation = Conversation()
             if record:
-                async for entry in self._store.entries(record, record.restore_from):
+                async for entry in self._store.restoring(record):
                     conversation.apply(entry)
                 conversation.last_seq = record.last_seq
             self.record, self.conversation = record, conversation

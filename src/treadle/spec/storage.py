@@ -67,12 +67,42 @@ class PostgresSpec(Spec):
     )
 
 
+class ValkeySpec(Spec):
+    url: str = Field(
+        "", repr=False, description="A `valkey://` or `redis://` URL; with TLS, `valkeys://`."
+    )
+    prefix: str = Field(
+        "treadle",
+        pattern=r"^[A-Za-z0-9_.:-]{1,64}$",
+        description="Of its keys. One for each store.",
+    )
+    shared_memory_seconds: float = Field(
+        86_400,
+        ge=0,
+        le=MAX_DAYS * 86_400,
+        description="A value lasts so long after its last write. 0 keeps values in the database.",
+    )
+    checkpoint_seconds: float = Field(
+        3_600, ge=0, le=MAX_DAYS * 86_400, description="How long a checkpoint lasts. 0 writes none."
+    )
+    checkpoint_bytes: int = Field(
+        4 * 1024 * 1024, ge=1024, le=32 * 1024 * 1024, description="The most that one holds."
+    )
+
+    @model_validator(mode="after")
+    def _names_its_server(self) -> Self:
+        if not self.url and self.model_fields_set - {"url"}:
+            raise ValueError('has no effect without "url"')
+        return self
+
+
 class StorageSpec(Spec):
     backend: Annotated[Literal["sqlite", "postgres"] | None, ANY_CASE] = Field(
         None, description="Default: `postgres` if that has a `dsn` or a `host`, else `sqlite`."
     )
     sqlite: SqliteSpec = SqliteSpec()
     postgres: PostgresSpec = PostgresSpec()
+    valkey: ValkeySpec = ValkeySpec()
     retention: RetentionSpec = RetentionSpec()
     migration: Annotated[FreeForm | None, NoEffect("migrations always run at start-up")] = None
 
@@ -89,4 +119,6 @@ class StorageSpec(Spec):
             )
         if self.is_postgres and not self.sqlite.encrypt:
             raise ValueError('has "sqlite.encrypt: false", but PostgreSQL is always encrypted')
+        if self.valkey.url and not self.sqlite.encrypt:
+            raise ValueError('has "sqlite.encrypt: false", but Valkey needs the database key')
         return self

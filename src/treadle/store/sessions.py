@@ -33,6 +33,7 @@ from treadle.store.usage import UsageStore
 
 if TYPE_CHECKING:
     from treadle.store.postgres.sessions import Leases
+    from treadle.store.valkey.valkey import Valkey
 
 _SELECT = f"SELECT {', '.join(FIELDS)} FROM sessions"
 _LIST_BYTES = 8 * 1024 * 1024
@@ -68,10 +69,11 @@ class Totals(NamedTuple):
 
 
 class SessionStore:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, valkey: "Valkey | None" = None) -> None:
         self._database = database
         self.index, self.turns = SearchIndex(database), TurnIndex(database)
-        self.removal, self.usage = Removal(database), UsageStore(database)
+        self.removal = valkey.removal if valkey else Removal(database)
+        self.usage, self._checkpoints = UsageStore(database), valkey.checkpoints if valkey else None
         self.fleet = database.fleet
         self.leases: Leases | None = None
         if database.fleet.is_shared:
@@ -184,7 +186,10 @@ class SessionStore:
         if not number:
             raise Moved
         self.index.note(number)
-        return after if before.number else replace(after, number=number)
+        after = after if before.number else replace(after, number=number)
+        if self._checkpoints and is_live:
+            self._checkpoints.note(after, len(entries))
+        return after
 
     @asynccontextmanager
     async def copying(
@@ -217,6 +222,12 @@ class SessionStore:
             for entry in page:
                 yield entry
             first = page[-1].seq + 1 if page else last + 1
+
+    def restoring(self, session: SessionRecord) -> AsyncIterator[Entry]:
+        """The entries that bear on what the model sees now."""
+        if self._checkpoints:
+            return self._checkpoints.restoring(session, self.entries)
+        return self.entries(session, session.restore_from)
 
     async def seq_of_message(self, session: SessionRecord, index: int) -> int | None:
         rows = await self._rows(

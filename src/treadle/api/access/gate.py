@@ -4,6 +4,7 @@ import hmac
 import math
 import time
 from collections import OrderedDict
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,6 +20,9 @@ from treadle.core.records import DEFAULT_OWNER
 from treadle.spec.settings import Settings
 from treadle.store.scope import acting_user
 
+if TYPE_CHECKING:
+    from treadle.store.valkey.rates import Rates
+
 _ANONYMOUS = "anonymous"  # not default-user, who has the sessions of a server's open days
 _MAX_TOKEN = 16_384
 _MAX_BUCKETS = 100_000
@@ -31,6 +35,7 @@ class Gate:
         settings: Settings,
         ring: KeyRing,
         audit: Audit,
+        rates: "Rates | None",
         *,
         is_private: bool,
     ) -> None:
@@ -39,6 +44,7 @@ class Gate:
         self._spec, self.ring, self.audit, self._is_private = spec, ring, audit, is_private
         self._jwts = None if is_private else jwts_for(spec, settings.root)
         self._admin_token = environ.get("LOOM_ADMIN_TOKEN", "").strip()
+        self._rates = rates
         self._buckets: OrderedDict[tuple[str, str], Bucket] = OrderedDict()
 
     @property
@@ -53,7 +59,7 @@ class Gate:
         await self.ring.freshen()
         try:
             call.admitted = self._admin(call, rule) or await self._identify(call)
-            self._count(call)
+            await self._count(call)
             authorise(call.caller, rule)
         except TreadleError as error:
             if error.code is not Code.INVALID_ARGUMENT:
@@ -117,7 +123,7 @@ class Gate:
             raise _unknown(f"The key {key.id} is {state}. Ask an operator for another.")
         return Caller(key.user, key.role, "key", key.agents, key.id, key.expires_at)
 
-    def _count(self, call: Call) -> None:
+    async def _count(self, call: Call) -> None:
         caller = call.caller
         own = self.ring.keys[caller.key_id].requests_per_minute if caller.key_id else 0
         if caller.via == "open" or not (limit := own or self._spec.requests_per_minute):
@@ -127,7 +133,12 @@ class Gate:
         self._buckets.move_to_end(name)
         if len(self._buckets) > _MAX_BUCKETS:
             self._buckets.popitem(last=False)
-        if wait := math.ceil(bucket.try_to_take(1, time.monotonic())):
+        seconds = None
+        if self._rates:
+            seconds = await self._rates.take(f"caller {name}", [(bucket, 1)], only_now=True)
+        if wait := math.ceil(
+            bucket.try_to_take(1, time.monotonic()) if seconds is None else seconds
+        ):
             call.facts["retry_after"] = str(wait)
             message = f"This token may make {limit} requests a minute. Try again in {wait} s."
             raise TreadleError(Code.RESOURCE_EXHAUSTED, message, "rate_limited")

@@ -77,7 +77,7 @@ class SharedStore:
 
         version = await self._database.write(write)
         if version and expected not in (None, version):
-            raise _conflict(version, expected)
+            raise conflict(version, expected)
         return version
 
     async def keys(self, space: Space) -> list[str]:
@@ -140,19 +140,19 @@ def _put(
     session, now, metadata = space.run >> 32, time.time(), msgspec.json.encode(write.metadata)
     in_sight = "SELECT 1 FROM sessions WHERE number = ? AND owner = ? AND deleted_at IS NULL"
     if session and not db.execute(in_sight, (session, space.owner)).fetchall():
-        return TreadleError(Code.NOT_FOUND, "The run's session was deleted.")
+        return session_is_gone()
     where, at = f"FROM shared_values WHERE {_IN_SPACE} AND key = ?", (*space, write.key)
     old = db.execute(f"SELECT version, size, created_by, created_at {where}", at).fetchall()
     version, old_size, *created = old[0] if old else (0, 0, write.by, now)
     if write.expected not in (None, version):
-        return _conflict(version, write.expected)
+        return conflict(version, write.expected)
     size = len(write.value) + len(metadata)
     sums = "SELECT count(*), coalesce(sum(size), 0) FROM shared_values WHERE owner = ? AND run = ?"
     ((keys, total),) = db.execute(sums, space[:2]).fetchall()
     if not old and keys >= limits.key_count:
-        return _full(f"{limits.key_count:,} keys", "key_count")
+        return out_of_keys(limits)
     if size > old_size and total - old_size + size > limits.total_bytes:
-        return _full(f"{limits.total_bytes:,} bytes", "total_bytes")
+        return out_of_bytes(limits)
     db.execute(f"DELETE {where}", at)
     row = *space, session or None, size, write.key, version + 1, *created, write.by, now
     db.execute(
@@ -169,10 +169,22 @@ def _value(row: Sequence[Any]) -> Value:
     return Value._make((*row[:-2], msgspec.json.decode(row[-2]), row[-1]))
 
 
-def _conflict(version: int, expected: int | None) -> TreadleError:
+def conflict(version: int, expected: int | None) -> TreadleError:
     state = f"has version {version}" if version else "is missing"
     message = f"The key {state}, and version {expected} was expected. Read it, and try again."
     return TreadleError(Code.ABORTED, message, CONFLICT)
+
+
+def session_is_gone() -> TreadleError:
+    return TreadleError(Code.NOT_FOUND, "The run's session was deleted.")
+
+
+def out_of_keys(limits: SharedMemorySpec) -> TreadleError:
+    return _full(f"{limits.key_count:,} keys", "key_count")
+
+
+def out_of_bytes(limits: SharedMemorySpec) -> TreadleError:
+    return _full(f"{limits.total_bytes:,} bytes", "total_bytes")
 
 
 def _full(amount: str, key: str) -> TreadleError:

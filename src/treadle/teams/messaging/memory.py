@@ -17,10 +17,8 @@ OF_A_RUN = ("workflow", "swarm", "debate", "session")
 class SharedMemory:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.store, self.presence = (
-            SharedStore(engine.database),
-            Presence(Signals(engine.database.fleet, "shared")),
-        )
+        self.store = engine.valkey.shared if engine.valkey else SharedStore(engine.database)
+        self.presence = Presence(Signals(engine.database.fleet, "shared"))
         self.watched: list[Space] = []
 
     async def run_of(self, owner: str, root: int, root_turn: int) -> int:
