@@ -290,7 +290,7 @@ async def test_the_compose_services_work_together(compose, model, tmp_path):
             running(command, tmp_path / "traefik.log", "", signal.SIGKILL, **options)
         )
         await eventually(lambda: answers(http_port, "/ready"))
-        assert await answers(ping_port, "/ping")
+        assert await answers(ping_port, "/ping") and await answers(http_port, "/metrics", 401)
 
         client = await stack.enter_async_context(
             Client(f"127.0.0.1:{port}", token=token, tls=False)

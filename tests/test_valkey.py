@@ -116,7 +116,7 @@ async def test_a_user_is_exported_and_erased_and_valkey_reads_nothing(team):
     ]
     words = f"{ada.name} -session run-key own-key own-value a-writer a-label workflow global boss"
     assert [word for word in words.split() if word.encode() in valkey.everything_sent()] == []
-    assert all(valkey.client.pttl(key) != -1 for key in valkey.client.keys())
+    assert all(valkey.client.pttl(key) != -1 for key in valkey.client.scan_iter())
 
     await purge(server, "first-session", ada.name)
     assert (len(valkey.keys("cells")), len(valkey.keys("receipt"))) == (2, 2)
