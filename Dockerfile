@@ -11,7 +11,7 @@ ARG PYTHON_VERSION=3.11
 
 FROM python:${PYTHON_VERSION}-slim AS build
 # Comma-separated. Without `local` the image is smaller, and for remote models only.
-ARG EXTRAS=local,postgres
+ARG EXTRAS=local,postgres,valkey
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src

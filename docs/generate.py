@@ -23,8 +23,8 @@ PAGE = Path(__file__).with_name("reference.md")
 
 
 def key_rows(model: type[Spec], under: str, idle: list[str]) -> Iterator[str]:
-    for name, key in keys_of(model).items():
-        path, info = f"{under}{name}", model.model_fields[name]
+    for (name, key), info in zip(keys_of(model).items(), model.model_fields.values(), strict=True):
+        path = f"{under}{name}"
         item = get_args(key.type)[0] if get_origin(key.type) is tuple else None
         named = get_args(key.type)[1] if get_origin(key.type) is dict else None
         if under == "providers[]." and name in keys_of(ServerLlmSpec):

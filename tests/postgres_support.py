@@ -21,7 +21,7 @@ PASSWORD = "hunter2-of-the-tests"
 
 
 def program(name, *folders):
-    places = [os.environ["PATH"], str(ROOT / ".tools" / "bin"), *folders]
+    places = [str(ROOT / ".tools" / "bin"), os.environ["PATH"], *folders]
     if not (found := shutil.which(name, path=os.pathsep.join(places))):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"needs {name} on PATH, or in .tools/bin")

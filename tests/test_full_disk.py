@@ -49,7 +49,7 @@ async def test_a_full_disk_fails_turns_and_the_server_recovers_once_there_is_roo
             shop.hold.set()
             error = (await ended(shop, running.id)).error
             assert (error.cause, error.retryable) == ("store_failed", True)
-            assert NO_WRITE in error.message and "Make room" in error.advice
+            assert NO_WRITE in error.message and "room on its disk" in error.advice
             await health_turns(shop, "NOT_SERVING")
             for session in ("s", "new"):
                 with refused("UNAVAILABLE", NO_WRITE):

@@ -19,7 +19,7 @@ from valkey_support import PASSWORD, own_valkey
 from workflow_support import Cast
 
 from treadle._proto.loom.v1 import agent_pb2
-from treadle._proto.treadle.v1 import store_pb2
+from treadle._proto.treadle.v1 import status_pb2, store_pb2
 from treadle.app import running
 from treadle.core.entries import Question
 from treadle.core.errors import StartupError, TreadleError
@@ -281,6 +281,8 @@ async def test_a_server_does_without_valkey_until_it_is_back(serve, model, valke
     valkey.stop()
     with refused("UNAVAILABLE", "Cannot use Valkey"):
         await ada.put("k", "lost")
+    (problem,) = (await server.client.status.GetStatus(status_pb2.GetStatusRequest())).problems
+    assert problem.kind == "valkey" and PASSWORD not in problem.message
     assert (await purge(server, "purged")).removal.is_unfinished
     with refused("UNAVAILABLE", "Cannot use Valkey"):
         await server.client.store.EraseUser(store_pb2.EraseUserRequest(user="nobody"))

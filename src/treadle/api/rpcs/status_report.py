@@ -73,6 +73,7 @@ async def report_status(engine: Engine, stuck_after: float) -> pb.GetStatusRespo
     models = list(_models(engine))
     problems += (
         *(_database_problems(store_error) if is_shared else _store_problems(store_error, room)),
+        *_valkey_problems(engine),
         *_file_problems(engine),
         *_deployment_problems(engine),
         *_tool_problems(engine),
@@ -140,6 +141,12 @@ def _database_problems(error: str) -> Iterator[pb.Problem]:
     if error:
         fix = advice_for("store_damaged").action if "damaged" in error else _MEND_DATABASE
         yield _problem(ERROR, "store", "", error, fix)
+
+
+def _valkey_problems(engine: Engine) -> Iterator[pb.Problem]:
+    if engine.valkey and (why := engine.valkey.link.trouble):
+        fix = "Check that Valkey runs, has room and can be reached. It is tried every second."
+        yield _problem(ERROR, "valkey", "", why, fix)
 
 
 def _file_problems(engine: Engine) -> Iterator[pb.Problem]:

@@ -41,6 +41,11 @@ class Link:
         self._script = cache(self._client.register_script)
         self._room = asyncio.Semaphore(_CONNECTIONS)
 
+    @property
+    def trouble(self) -> str:
+        """The problem with its effect, for an operator."""
+        return self.problem and f"{self.problem} {MEANWHILE}"
+
     async def run(self, script: str, keys: Sequence[str], *arguments: Argument) -> Any:
         """Raises TreadleError. One that has timed out may still have had its effect."""
         self._require_there()

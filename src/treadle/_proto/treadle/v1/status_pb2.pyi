@@ -55,7 +55,7 @@ class Problem(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     severity: Global___Severity.ValueType
     kind: _builtins.str
-    """store, disk, rejected_file, file_warning, deployment, tools, model, stuck_turn,
+    """store, disk, valkey, rejected_file, file_warning, deployment, tools, model, stuck_turn,
     set_aside_turn or waiting_turn.
     """
     subject: _builtins.str
