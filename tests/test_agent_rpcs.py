@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from store_support import on_postgres
 from support import agent_file, ask, one_agent, refused, with_tools
 
 import treadle
@@ -175,7 +176,8 @@ async def test_the_server_describes_itself_without_calling_a_model(serve, model)
     )
 
     assert (health.status, health.version, model.requests) == ("healthy", treadle.__version__, [])
-    assert config.network.grpc_address == server.address and config.storage.sqlite.encrypt
+    assert config.network.grpc_address == server.address
+    assert config.storage.postgres.host if on_postgres(server) else config.storage.sqlite.encrypt
     assert server.env["TREADLE_DB_KEY"] not in str(config)
     assert storage.healthy and storage.migration_version >= 1
     assert standard.status == health_pb2.HealthCheckResponse.SERVING

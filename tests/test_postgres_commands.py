@@ -302,3 +302,17 @@ def test_doctor_judges_what_this_machine_cannot_show(url, changed, phrase):
         return [each.message for each in judge(facts, spec) if each.level != "ok"]
 
     assert faults(sound) == [] and phrase in faults(sound._replace(**changed))[0]
+
+
+async def test_a_url_in_the_wrong_place_is_quoted_without_its_password(server, url):
+    result = await beside(server)("serve", url, status=2)
+    assert "unexpected extra argument (postgresql://" in result.err
+
+
+async def test_an_empty_database_is_refused_beside_a_sqlite_store(tmp_path, server):
+    server.data.mkdir(parents=True)
+    (left := server.data / "treadle.db").touch()
+    with pytest.raises(ServerExited, match="treadle db copy"):
+        await server.start()
+    left.unlink()
+    await server.start()

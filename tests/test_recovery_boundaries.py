@@ -13,10 +13,9 @@ from turn_support import asked, assert_valid, decide, ended, get, of_kind, start
 from treadle.context.conversation import Conversation
 from treadle.core.entries import Asked, Decided, Entry, Question, Queued, Reply, Started
 from treadle.core.records import DEFAULT_OWNER, SessionKey, SessionRecord
-from treadle.spec.server import ServerSpec
-from treadle.store.keys import find_key
+from treadle.spec.settings import load_settings
+from treadle.store.choosing import open_database
 from treadle.store.sessions import SessionStore
-from treadle.store.sqlite import SqliteDatabase
 from treadle.testing import Reply as Answer
 from treadle.testing import call
 
@@ -56,8 +55,7 @@ def reply(request):
 
 @asynccontextmanager
 async def store_of(server):
-    path = server.data / "treadle.db"
-    database = SqliteDatabase(path, find_key(ServerSpec().storage.sqlite, server.env, path))
+    database = open_database(load_settings(server.root, server.data, environ=server.env))
     try:
         yield SessionStore(database)
     finally:

@@ -30,7 +30,7 @@ from turn_support import (
 )
 from workflow_support import line, workflow_file, workflows
 
-from treadle._proto.loom.v1 import agent_pb2, session_pb2
+from treadle._proto.loom.v1 import agent_pb2, messaging_pb2, session_pb2
 from treadle._proto.treadle.v1 import access_pb2, sessions_pb2
 from treadle._proto.treadle.v1 import deployments_pb2 as pb
 from treadle.core.entries import Entry, Reset
@@ -239,7 +239,7 @@ async def test_the_database_reads_no_content_and_keeps_users_apart(pair):
     assert query(pair[0], "SELECT 1 FROM entries", scope="=ada")
     unguarded = "SELECT relname FROM pg_class WHERE relnamespace = current_schema()::regnamespace"
     unguarded += f" AND relkind = 'r' AND NOT relforcerowsecurity AND relname IN ({owned})"
-    assert query(pair[0], unguarded) == []
+    assert query(pair[0], f"{unguarded} AND relname !~ '^chunks'") == []  # the operator's documents
 
 
 @shares_server
@@ -397,3 +397,129 @@ async def test_an_append_whose_answer_was_lost_is_stored_once(url, monkeypatch):
     assert [entry.seq async for entry in store.entries(record)] == [1, 2]
     assert await store.get(SessionKey("ada", "s")) == record
     await database.aclose()
+
+
+def open_turns(server):
+    return query(server, "SELECT count(*) FROM turns WHERE outcome IS NULL")[0][0]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM])
+async def test_a_waiting_guest_outlives_the_holder(tmp_path, url, fault):
+    async with replicas(tmp_path, url, FILES, env={"TREADLE_SERVER_DRAIN_SECONDS": "1"}) as (a, b):
+        a.model.otherwise = "fine"
+        first, _ = await held_turn(a)
+        guest = asyncio.ensure_future(ask(b, "guest", first.session_id))
+        await eventually(lambda: open_turns(b) == 2)
+        await a.stop(fault)
+        assert (await guest).text == "fine"
+
+
+async def test_a_waiting_guest_ends_with_its_replica_unless_that_drains(tmp_path, url):
+    (effects := tmp_path / "effects").touch()
+    async with replicas(tmp_path, url, FILES, 3, env={"EFFECTS": str(effects)}) as (a, b, c):
+        a.model.otherwise = lambda r: call("pay", {"job": "x"}) if r.texts[-1] == "pay" else "done"
+        first, hold = await held_turn(a)
+        lost, kept = (asyncio.ensure_future(ask(each, "pay", first.session_id)) for each in (b, c))
+        await eventually(lambda: open_turns(a) == 3)
+        await b.stop(signal.SIGKILL)
+        with refused("UNAVAILABLE"):
+            await lost
+        c.process.send_signal(signal.SIGTERM)
+        await eventually(lambda: "draining" in c.log)
+        await eventually(
+            lambda: query(a, "SELECT bool_or(NOT is_alive(n)) FROM generate_series(1, 3) n")[0][0]
+        )
+        hold.set()
+        assert (await kept).text == "done"
+        await eventually(lambda: not open_turns(a))
+        assert effects.read_text() == "x\n"
+
+
+async def test_a_watcher_at_the_heir_gets_the_text(tmp_path, url):
+    async with replicas(tmp_path, url, FILES) as (a, b):
+        a.model.will(*(Reply(text, hold=asyncio.Event()) for text in ("one two", "six seven")))
+        turn = await start(a, "slow", session_id=fresh(), agent="support")
+        watching = watch(b, turn.id)
+        await read_until(watching, "text_delta")
+        await a.stop(signal.SIGKILL)
+        while "six" not in (await watching.read()).text_delta:
+            pass
+        await cancel(b, turn.id)
+
+
+async def test_a_replica_that_is_late_after_an_outage_keeps_its_turns(tmp_path):
+    (effects := tmp_path / "effects").touch()
+    env = {"EFFECTS": str(effects), "TREADLE_STORAGE_POSTGRES_LEASE_SECONDS": "20"}
+    with own_postgres() as postgres:
+        async with replicas(tmp_path, ordinary_user(postgres.url), FILES, env=env) as (a, b):
+            a.model.will(call("pay", {"job": "x", "seconds": 6}), "done")
+            turn = await start(a, "go", agent="support")
+            await eventually(effects.read_text)
+            a.process.send_signal(signal.SIGSTOP)
+            await asyncio.to_thread(postgres.stop, crash=True)
+            await asyncio.to_thread(postgres.start)
+            long_back = "SELECT now() > pg_postmaster_start_time() + interval '4 seconds'"
+            await eventually(lambda: query(b, long_back)[0][0])
+            a.process.send_signal(signal.SIGCONT)
+            await ended(b, turn.id)
+            assert a.model.requests[-1].texts[-1] == "paid"
+
+
+async def test_a_replica_without_a_scheduler_leaves_the_schedules_to_others(tmp_path, url):
+    every_second = {"enabled": True, "cron": "@every 1s", "variables": {"input": "x"}}
+    files = FILES | {
+        "workflows/tick.yaml": workflow_file("tick", line("support"), schedule=every_second)
+    }
+    async with replicas(tmp_path, url, files) as (off, on):
+        off.model.otherwise = "done"
+        await on.stop()
+        off.write("treadle.yaml", "scheduler: {enabled: false}")
+        await off.restart()
+        before = query(on, "SELECT count(*) FROM runs")
+        await on.start()
+        await eventually(lambda: query(on, "SELECT count(*) FROM runs") > before)
+
+
+async def test_a_lagging_folder_does_not_bring_back_a_reverted_edit(tmp_path, url):
+    async with replicas(tmp_path, url, {"agents/a.yaml": saying("a", "good")}) as (ahead, behind):
+        ahead.model.otherwise = Parrot()
+
+        async def saved(server, name, words):
+            async def is_served():
+                if not all([name in await each.agents() for each in (ahead, behind)]):
+                    return False
+                return [await answer(each, name) for each in (ahead, behind)] == [words] * 2
+
+            server.write(f"agents/{name}.yaml", saying(name, words))
+            await eventually(is_served)
+
+        await saved(ahead, "a", "bad")
+        await saved(ahead, "a", "good")
+        behind.write("agents/a.yaml", saying("a", "bad"))
+        await saved(behind, "later", "seen")
+        assert await answer(ahead, "a") == "good"
+
+
+async def test_a_file_that_a_newcomer_lacks_retires_its_agent_after_the_older_replicas(
+    tmp_path, url
+):
+    files = {f"agents/{name}.yaml": saying(name, "good") for name in "ab"}
+    async with replicas(tmp_path, url, files) as (old, new):
+        await new.stop()
+        (new.root / "agents/a.yaml").unlink()
+        await new.start()
+        assert [list(await each.agents()) for each in (old, new)] == [["a", "b"]] * 2
+        await old.stop()
+
+        async def is_retired():
+            return list(await new.agents()) == ["b"]
+
+        await eventually(is_retired)
+
+
+async def test_a_subscription_is_ended_at_any_replica(tmp_path, url):
+    async with replicas(tmp_path, url, FILES) as (a, b):
+        request = messaging_pb2.SubscribeRequest(agent_id="x", topic_pattern="t")
+        await (reading := a.client.loom.Subscribe(request)).initial_metadata()
+        await b.client.loom.Unsubscribe(messaging_pb2.UnsubscribeRequest(agent_id="x"))
+        assert [each async for each in reading] == []

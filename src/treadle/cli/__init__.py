@@ -2,12 +2,14 @@
 
 import importlib
 import os
+import re
 
 import click
 
 from treadle import __version__
 from treadle.cli.options import server_option
 
+_PASSWORD = re.compile(r"(://[^\s:]*:)\S+@")
 _MODULES = {
     "init": "init",
     "serve": "serve",
@@ -57,6 +59,13 @@ class _LazyGroup(click.Group):
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, "importing" if cmd_name == "import" else cmd_name)
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # which quotes a URL that stands in the wrong place
+            hidden, found = _PASSWORD.subn(r"\1***@", error.format_message())
+            raise click.UsageError(hidden, error.ctx) if found else error from None
 
 
 @click.group(

@@ -77,6 +77,9 @@ class AgentStore(Protocol):
         """In one transaction. Raises AgentsChanged unless each agent in `before` has that
         `updated_at`, which is 0 for one that is not stored."""
 
+    async def has_elders(self) -> bool:
+        """Whether a replica that started before this one is alive."""
+
     def on_change(self, hearer: Callable[[], None]) -> None:
         """When another replica may have saved agents."""
 

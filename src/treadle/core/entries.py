@@ -69,7 +69,7 @@ class Queued(_Body, frozen=True, tag="queued"):
 
     agent_id: str
     question: Question
-    is_guest: bool = False  # its caller is at another replica than the one that is to run it
+    guest_at: int = 0  # the replica where its caller is, if another is to run it
 
 
 class Started(_Body, frozen=True, tag="started"):

@@ -47,7 +47,7 @@ class Progress:
     cut_replies: int = 0  # in a row, that held calls
     crashes: int = 0
     is_suspended: bool = False
-    is_guest: bool = False
+    guest_at: int = 0
     stopping: Ended | None = None
     usage: Usage = field(default_factory=Usage)
     cost: float = 0.0
@@ -81,7 +81,7 @@ class Progress:
                 self.ended = body
             case Queued():
                 self.agent_id, self.question = body.agent_id, body.question
-                self.is_guest = body.is_guest
+                self.guest_at = body.guest_at
             case Stopping():
                 self.stopping = self.stopping or body.ending
             case SideCall():
@@ -133,6 +133,11 @@ class Progress:
     @property
     def wrapping_up(self) -> bool:
         return bool(self.noticed("wrap_up"))
+
+    @property
+    def is_waiting_guest(self) -> bool:
+        """Its caller waits at another replica, so it outlasts the session's holder."""
+        return bool(self.guest_at) and not self.started
 
     @property
     def outlives_process(self) -> bool:

@@ -10,14 +10,18 @@ from treadle.spec.problems import Problem
 RETIRE_AFTER_SECONDS = 1.0  # a folder that is being replaced comes back sooner
 
 
-def reconcile(slots: Mapping[str, Slot[A]], survey: Survey[A], now: float) -> dict[str, Slot[A]]:
+def reconcile(
+    slots: Mapping[str, Slot[A]], survey: Survey[A], now: float, *, has_elders: bool = False
+) -> dict[str, Slot[A]]:
+    """Beside older replicas, a file that this folder has never held retires no agent."""
     errors = _errors_by_name(slots, survey)
     reconciled = {}
     for name in slots.keys() | survey.built.keys() | errors.keys():
         slot = slots.get(name) or Slot(name)
         if slot.initializing or slot.errors != errors.get(name, ()):
             slot = replace(slot, errors=errors.get(name, ()), initializing=False)
-        slot = _follow_disk(slot, survey.built.get(name), now)
+        if name in survey.built or not (has_elders and slot.is_unseen):
+            slot = _follow_disk(slot, survey.built.get(name), now)
         if slot.record or slot.errors:
             reconciled[name] = slot
     return reconciled
@@ -35,14 +39,14 @@ def _follow_file(slot: Slot[A], built: Built[A], now: float) -> Slot[A]:
     record, digest = slot.record, built.revision.digest
     if record and record.retired and not record.source and slot.seen != digest:
         slot = slot.returned(built, now)
-    elif record is None or slot.is_news(digest):
+    elif record is None or slot.is_news(digest, now):
         slot = slot.offered(built, now)
     if (record := slot.record) and slot.is_deployed:  # the same bytes may have been built anew
         if digest == record.revision and slot.live is not built:
             slot = slot.serving(built, now)
         elif digest == record.candidate and slot.candidate is not built:
             slot = replace(slot, candidate=built)
-    return slot if slot.seen == digest else replace(slot, seen=digest)
+    return slot if slot.seen == digest else slot.having_seen(digest)
 
 
 def _follow_gap(slot: Slot[A], now: float) -> Slot[A]:

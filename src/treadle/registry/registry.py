@@ -244,9 +244,13 @@ class Registry(Directory[A]):
         """Returns when to look again, if soon."""
         await self._take_in_stored()
         wait = await in_daemon_thread(self._folder.scan)
-        if self._surveyed != self._folder.version or self._is_any_missing():
+        is_due = self._is_any_unseen() and not await self._store.has_elders()
+        if is_due or self._surveyed != self._folder.version or self._is_any_missing():
             await self._reconcile()
         return wait or (RETIRE_AFTER_SECONDS / 4 if self._is_any_missing() else None)
+
+    def _is_any_unseen(self) -> bool:
+        return self._store.is_shared and any(slot.is_unseen for slot in self._slots.values())
 
     def _is_any_missing(self) -> bool:
         return any(slot.missing_since is not None for slot in self._by_id.values())
@@ -256,8 +260,9 @@ class Registry(Directory[A]):
             self.survey = await self._survey_folder()
             self._log_new(self.survey.problems())
         await self._keep_good_files()
+        has_elders = self._is_any_unseen() and await self._store.has_elders()
         while True:
-            slots = reconcile(self._slots, self.survey, time.time())
+            slots = reconcile(self._slots, self.survey, time.time(), has_elders=has_elders)
             for name, slot in slots.items():
                 if slot.is_deployed:
                     slots[name] = await self._restored(slot)

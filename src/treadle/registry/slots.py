@@ -16,7 +16,7 @@ from treadle.spec.problems import Problem
 
 Status = Literal["initializing", "running", "stopped", "error"]
 _AWAY_SECONDS = 3_600  # a file that is back sooner was not meant to be deleted
-_OUTDATED_KEPT = 20
+_AHEAD_KEPT, _LAG_SECONDS = 20, 600
 _NO_CANDIDATE = {"candidate": "", "stage": "", "staged_at": 0.0, "note": ""}
 
 
@@ -36,7 +36,8 @@ class Slot(Generic[A]):
     initializing: bool = False
     # What this replica's own folder last held: None before the first look, and "" for no file.
     seen: str | None = ""
-    outdated: tuple[str, ...] = ()  # revisions that the file has held lately, on any replica
+    # What the file has held on other replicas and not yet here, the oldest first, and since when.
+    ahead: tuple[tuple[str, float], ...] = ()
     unlogged: tuple[RevisionEvent, ...] = ()
 
     @property
@@ -98,18 +99,32 @@ class Slot(Generic[A]):
         """What another agent's check hands work to. Agents may be checked together."""
         return self.live or (self.candidate if self.stage == "checking" else None)
 
-    def is_news(self, revision: str) -> bool:
+    @property
+    def is_unseen(self) -> bool:
+        """It came from a file, which this replica's folder has not held since the start."""
+        return self.seen is None and not self.errors and bool(self.record and self.record.source)
+
+    def is_news(self, revision: str, now: float) -> bool:
         """Of a file. A replica whose folder lags must not bring back what others have replaced."""
         on_disk = self.record.disk_revision if self.record else ""
         if revision in (self.seen, on_disk):
             return False
-        return self.seen in (None, on_disk) or revision not in self.outdated
+        since = dict(self.ahead).get(revision)
+        # A folder that looks current may have skipped it, so that it now comes for a second time.
+        return since is None or (self.seen in (None, on_disk) and now - since > _LAG_SECONDS)
+
+    def having_seen(self, revision: str) -> "Slot[A]":
+        revisions = [each for each, _ in self.ahead]
+        passed = revisions.index(revision) + 1 if revision in revisions else 0
+        return replace(self, seen=revision, ahead=self.ahead[passed:])
 
     def with_stored(self, record: AgentRecord) -> "Slot[A]":
         """As another replica has made it. What is not at hand is built later."""
         at_hand = {each.revision.digest: each for each in (self.live, self.candidate) if each}
         old, is_deployed = self.record, not record.retired
-        is_same = bool(old and old.revision == record.revision)
+        is_same, ahead = bool(old and old.revision == record.revision), self.ahead
+        if record.disk_revision not in (self.seen, old and old.disk_revision):
+            ahead += ((record.disk_revision, record.updated_at),)
         return replace(
             self,
             record=record,
@@ -119,7 +134,7 @@ class Slot(Generic[A]):
             doubt=self.doubt if is_same else "",
             delay="",
             is_stalled=False,
-            outdated=(*dict.fromkeys((*self.outdated, record.disk_revision)),)[-_OUTDATED_KEPT:],
+            ahead=ahead[-_AHEAD_KEPT:],
         )
 
     def built_for(self, session: SessionKey | None) -> Built[A] | None:

@@ -50,9 +50,12 @@ class Drafts:
 
     def _hear(self, notice: str | None) -> None:
         if notice:
-            if not self._heard:  # those that come together share one walk through the sessions
-                asyncio.get_running_loop().call_soon(self._answer)
-            self._heard.append(msgspec.msgpack.decode(self._fleet.revealed(notice), type=_Piece))
+            self._note(msgspec.msgpack.decode(self._fleet.revealed(notice), type=_Piece))
+
+    def _note(self, piece: _Piece) -> None:
+        if not self._heard:  # those that come together share one walk through the sessions
+            asyncio.get_running_loop().call_soon(self._answer)
+        self._heard.append(piece)
 
     def _answer(self) -> None:
         heard, self._heard = self._heard, []
@@ -73,6 +76,7 @@ class Drafts:
 
     def _tell(self, piece: _Piece) -> None:
         self._fleet.tell(_TOPIC, self._fleet.hidden(msgspec.msgpack.encode(piece)))
+        self._note(piece)  # after a takeover, a turn and its mirror may both be here
 
 
 def _take(mirror: Turn, piece: _Piece) -> None:

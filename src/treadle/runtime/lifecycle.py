@@ -52,6 +52,7 @@ _SET_ASIDE = Ended(
     f"The server died during each of {_TRIES} tries to resume the turn, so it was set aside.",
     "crash_loop",
 )
+_CALLER_GONE = Ended("interrupted", Code.UNAVAILABLE, "The replica that took the call has stopped.")
 _SUSPENDED = "The server is stopping. The turn goes on when it is back."
 _ALONE_SECONDS = 5
 _REWRITE_SECONDS = 0.5
@@ -151,6 +152,8 @@ class Lifecycle:
                 )
                 if not await self._resume(timers):
                     return _SET_ASIDE
+            elif await self._has_lost_caller():
+                return _CALLER_GONE
             else:
                 with suppress(_Overtaken):
                     agent = await self._start()
@@ -166,24 +169,29 @@ class Lifecycle:
             return ending
         return await TurnLoop(session, turn, agent, self.stage.services).run()
 
+    async def _has_lost_caller(self) -> bool:
+        progress, fleet = self.turn.progress, self.stage.services.store.fleet
+        is_of_a_call = progress.guest_at and not progress.outlives_process
+        return bool(is_of_a_call) and not await fleet.is_alive(progress.guest_at)
+
     def _is_next(self) -> bool:
         return self.turn.may_run.is_set() and not self.session.is_busy_elsewhere
 
     async def _queue(self) -> None:
         """Behind this process's turns, or as a guest behind another replica's."""
         session, turn, limits = self.session, self.turn, self.stage.services.limits
-        agent_id, _ = await self._serving()
+        (agent_id, _), fleet = await self._serving(), self.stage.services.store.fleet
         if session.is_busy_elsewhere and self.on_busy == "interrupt":
             await self.stage.replicas.stop_all(session, REPLACED)
 
         def queued() -> list[Queued]:
             if is_guest := session.is_busy_elsewhere:
                 require_room(self.on_busy, len(session.conversation.open_turns), limits)
-            return [Queued(agent_id, turn.question, is_guest)]
+            return [Queued(agent_id, turn.question, fleet.number if is_guest else 0)]
 
         async def store() -> None:
             await session.append_these(turn, queued)
-            if turn.progress.is_guest:
+            if turn.progress.guest_at:
                 self.stage.replicas.mirror(session, turn)
 
         await uninterrupted(store())
@@ -274,6 +282,9 @@ class Lifecycle:
         session, turn, progress = self.session, self.turn, self.turn.progress
         if progress.ended or turn.is_lost:
             return
+        if ending is INTERRUPTED and progress.is_waiting_guest and not progress.outlives_process:
+            turn.failure = error_of(ending)
+            return  # the session's next holder runs it
         if not (ending is INTERRUPTED and progress.outlives_process):
             await end_children(session, turn)
         if (

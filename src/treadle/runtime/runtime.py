@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import msgspec
 
@@ -54,6 +54,7 @@ class Runtime:
         self._stage = Stage(registry, services, canaries, replicas, asyncio.Lock())
         sessions.hooks.on_queued = self._take_guest
         self._tasks: dict[Turn, asyncio.Task[None]] = {}
+        self._guests: WeakSet[Turn] = WeakSet()  # that calls here own, and other replicas run
         self._is_interrupted = False
         self.recovered = asyncio.Event()
         self._keyed: dict[tuple[str, str], Turn] = {}
@@ -187,7 +188,7 @@ class Runtime:
     async def drain(self, seconds: float) -> None:
         """It does not wait for people: a turn with a key goes on waiting after the restart."""
         self._stage.is_draining, deadline = True, time.monotonic() + seconds
-        while time.monotonic() < deadline and any(map(_is_at_work, self._tasks)):  # noqa: ASYNC110
+        while time.monotonic() < deadline and self._has_work():  # noqa: ASYNC110
             await asyncio.sleep(_DRAIN_LOOK_SECONDS)
         while self._tasks:  # a turn that was failing may begin to compensate meanwhile
             self.interrupt()
@@ -196,6 +197,13 @@ class Runtime:
         await self._stage.services.afterwork.finish(
             min(deadline - time.monotonic(), _AFTERWORK_SECONDS)
         )
+
+    def _has_work(self) -> bool:
+        guests = () if self._is_interrupted else self._guests
+        is_awaited = any(
+            not (each.is_done or each.stopped_by or each.only_waits) for each in guests
+        )
+        return is_awaited or any(map(_is_at_work, self._tasks))
 
     def interrupt(self) -> None:
         # A new turn would close the suspended ones as abandoned.
@@ -280,6 +288,8 @@ class Runtime:
             if not turn.is_mirror:
                 turn.home = None
                 turn.finish()
+            elif not turn.question.key:
+                self._guests.add(turn)
 
     async def _recover(self, session: Session) -> None:
         await session.load()
@@ -292,8 +302,7 @@ class Runtime:
                 return
             # One behind the turn that runs may have been stored sooner.
             opened = sorted(session.conversation.open_turns.values(), key=lambda p: not p.started)
-            # A guest's caller still waits, at another replica.
-            lasting = [p for p in opened if p.outlives_process or (p.is_guest and not p.started)]
+            lasting = [p for p in opened if p.outlives_process or p.is_waiting_guest]
             turns = list(filter(None, [await self._read(record, p.turn) for p in lasting]))
             for turn in turns if session.is_shared else ():
                 if not await self._is_wanted(turn):

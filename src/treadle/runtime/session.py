@@ -232,7 +232,7 @@ class Session:
             news = [each async for each in self._store.entries(record, old.last_seq + 1)]
             self.record = record
             for entry in news:
-                if isinstance(entry.body, Queued) and entry.body.is_guest and self.is_held_here:
+                if isinstance(entry.body, Queued) and entry.body.guest_at and self.is_held_here:
                     self._hooks.on_queued(self, entry.body, entry)
                 self._apply(entry, None)
         else:

@@ -56,6 +56,9 @@ class SqlAgentStore:
         if records:
             self._database.fleet.tell(_TOPIC)
 
+    async def has_elders(self) -> bool:
+        return await self._database.fleet.has_elders()
+
     def on_change(self, hearer: Callable[[], None]) -> None:
         self._database.fleet.hear(_TOPIC, lambda _: hearer())
 

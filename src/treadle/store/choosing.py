@@ -26,6 +26,11 @@ def open_database(settings: Settings) -> Database:
     from treadle.store.postgres.vectors import require_pgvector
 
     def key_for(is_new: bool) -> DatabaseKey:
+        if is_new and path.exists():
+            raise StartupError(
+                f"The database is empty, and {path} holds a store. Move that in with "
+                "`treadle db copy --to URL`, or name another folder with --data to begin anew."
+            )
         key = find_key(storage.sqlite, settings.environ, path, may_make=is_new)
         assert key is not None
         return key

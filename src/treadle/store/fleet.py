@@ -19,6 +19,13 @@ class Fleet:
     async def join(self) -> None:
         """Raises TreadleError."""
 
+    async def is_alive(self, replica: int) -> bool:
+        return replica == self.number
+
+    async def has_elders(self) -> bool:
+        """Whether a replica that joined before this one is alive."""
+        return False
+
     def tell(self, topic: str, name: str = "") -> None:
         """The other replicas, that something has changed in the store. It is only a hint."""
 

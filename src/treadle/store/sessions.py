@@ -26,6 +26,7 @@ from treadle.store.appending import (
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
 from treadle.store.rows import LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
+from treadle.store.scope import is_patient
 from treadle.store.search import search_index
 from treadle.store.sql import Connection
 from treadle.store.turns import TurnIndex
@@ -83,7 +84,7 @@ class SessionStore:
 
     def require_reachable(self) -> None:
         """So that a call does not queue behind a turn that waits for a shared database."""
-        if self.leases and (problem := self._database.problem):
+        if self.leases and (problem := self._database.problem) and not is_patient.get()():
             raise TreadleError(Code.UNAVAILABLE, problem, "store_failed")
 
     async def get(self, key: SessionKey) -> SessionRecord | None:

@@ -88,11 +88,8 @@ class MessagingRpcs(SharedMemoryRpcs):
         agent, which, bus = request.agent_id, request.subscription_id, self._keeper.bus
         if not (agent or which):
             raise TreadleError(Code.INVALID_ARGUMENT, "Give subscription_id, agent_id or both.")
-        own = bus.subscriptions(call.owner)
-        found = [each for each in own if agent in ("", each.agent) and which in ("", each.id)]
-        if not found:
+        if not bus.end(call.owner, agent, which):
             raise TreadleError(Code.NOT_FOUND, "There is no such subscription.")
-        bus.end(call.owner, found)
         return pb.UnsubscribeResponse(success=True)
 
     async def ListTopics(self, request: pb.ListTopicsRequest, call: Call) -> pb.ListTopicsResponse:

@@ -7,8 +7,8 @@ _SIZE = """
     WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
 """
 # A bigint key is shown in two halves, of which the first is the same for all of a schema's.
-_REPLICAS = """
-    SELECT count(*) FROM pg_locks
+LIVE_REPLICAS = """
+    FROM pg_locks
     WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND granted AND objsubid = 1
         AND classid::bigint = replica_lock(0) >> 32
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -20,4 +20,4 @@ def size_in_bytes(db: Connection) -> int:
 
 
 def live_replicas(db: Connection) -> int:
-    return int(db.execute(_REPLICAS).fetchone()[0])
+    return int(db.execute(f"SELECT count(*) {LIVE_REPLICAS}").fetchone()[0])

@@ -46,7 +46,7 @@ class PostgresDatabase(Database):
         self.address = address_of(spec)
         self.sealer = prepare(self.address, key_for)
         self.location, self.indexes_words = str(self.address), spec.search_indexes
-        self.fleet = PostgresFleet(self.address, self.sealer)
+        self.fleet = PostgresFleet(self.address, self.sealer, self)
         self._threads = ThreadPoolExecutor(spec.pool.max_connections, "store")
         self._idle: list[PostgresConnection] = []
         self._retrying = threading.Lock()  # so that conflicts within a replica come to an end

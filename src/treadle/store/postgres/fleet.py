@@ -19,22 +19,25 @@ import psycopg
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log_bug
 from treadle.core.tasks import all_of, cancel_and_wait, uninterrupted
+from treadle.store.database import Database
 from treadle.store.fleet import LOCK_LOST, Fleet, Hearer
 from treadle.store.postgres.address import Address
+from treadle.store.postgres.census import LIVE_REPLICAS
 from treadle.store.postgres.sealing import Sealer
 
 Link = psycopg.AsyncConnection[Any]
 _RECONNECT_SECONDS, _LOCK_SECONDS = 0.25, 0.5
 _RECHECK_SECONDS = 5  # as a replica may die between a commit and its notice
 _BROKEN = (psycopg.Error, TimeoutError, OSError)
+_HAS_ELDERS = f"SELECT EXISTS (SELECT {LIVE_REPLICAS} AND objid::bigint < ?)"
 _NAMED_LOCK = "hashtextextended(current_schema() || ' ' || $1::text, 0)"
 
 
 class PostgresFleet(Fleet):
     is_shared = True
 
-    def __init__(self, address: Address, sealer: Sealer) -> None:
-        self._sealer = sealer
+    def __init__(self, address: Address, sealer: Sealer, database: Database) -> None:
+        self._sealer, self._database = sealer, database
         self._address, self._pulse = address, min(address.lease_seconds / 5, 1)
         self.problem = ""
         self._link: Link | None = None  # which holds the locks
@@ -44,10 +47,22 @@ class PostgresFleet(Fleet):
         self._held: set[asyncio.Timeout] = set()
         self._own_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: list[asyncio.Task[None]] = []
+        self._patient_until = 0.0
 
     @property
     def is_present(self) -> bool:
         return self._link is not None
+
+    @property
+    def may_adopt(self) -> bool:
+        """After losing its own connection, it gives the others their lease to come back too."""
+        return time.monotonic() >= self._patient_until
+
+    async def is_alive(self, replica: int) -> bool:
+        return bool(await self._read("SELECT is_alive(?)", replica))
+
+    async def has_elders(self) -> bool:
+        return bool(await self._read(_HAS_ELDERS, self.number))
 
     async def join(self) -> None:
         self._tasks.append(asyncio.create_task(self._stay()))
@@ -91,6 +106,9 @@ class PostgresFleet(Fleet):
             finally:
                 self._held.discard(tenure)
 
+    async def _read(self, query: str, value: int) -> Any:
+        return await self._database.read(lambda db: db.execute(query, [value]).fetchone()[0])
+
     async def _try_to_lock(self, name: str, stack: AsyncExitStack) -> bool:
         link = self._link
 
@@ -120,7 +138,8 @@ class PostgresFleet(Fleet):
             finally:
                 self._link = None
                 while self._held:
-                    self._held.pop().reschedule(0)
+                    if not (tenure := self._held.pop()).expired():
+                        tenure.reschedule(0)
 
     @asynccontextmanager
     async def _linked(self) -> AsyncIterator[Link]:
@@ -135,6 +154,8 @@ class PostgresFleet(Fleet):
             await link.close()
 
     async def _arrive(self, link: Link, listener: Link) -> None:
+        if self.number:
+            self._patient_until = time.monotonic() + self._address.lease_seconds
         self.number = self.number or await self._ask(link, "SELECT nextval('replica_numbers')", [])
         await self._ask(link, "SELECT pg_advisory_lock(replica_lock($1))", [self.number])
         await listener.execute(f'LISTEN "treadle_{self._address.schema}"')

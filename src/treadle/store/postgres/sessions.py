@@ -102,7 +102,8 @@ class Leases:
         idle = f"SELECT owner, id FROM sessions WHERE {_OPEN} AND holder = ? AND NOT {_AMONG}"
 
         def adopt(db: PostgresConnection) -> list[Any]:
-            db.execute(_ADOPT, [self._fleet.number])
+            if self._fleet.may_adopt:
+                db.execute(_ADOPT, [self._fleet.number])
             return db.execute(
                 f"{idle} ORDER BY number", (self._fleet.number, Listed(running))
             ).fetchall()

@@ -6,8 +6,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Seque
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 
 from treadle.core.errors import Code, TreadleError
+from treadle.core.records import digest_of
 from treadle.core.schedules import Event
 from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
@@ -22,6 +24,7 @@ from treadle.teams.messaging.checks import (
 from treadle.teams.messaging.presence import Presence, require_room
 
 Listener = Callable[[Event], Awaitable[None]]
+_ENDINGS = "unsubscribed"
 
 
 def matches(pattern: str, name: str) -> bool:
@@ -51,6 +54,8 @@ class Bus:
             Presence(Signals(engine.database.fleet, "topics")),
         )
         self._subscriptions: dict[str, list[Subscription]] = {}
+        self._fleet = engine.database.fleet
+        self._fleet.hear(_ENDINGS, self._hear_ending)
 
     def subscriptions(self, owner: str) -> list[Subscription]:
         return [each for each in self._subscriptions.get(owner, ()) if not each.is_ended]
@@ -108,12 +113,32 @@ class Bus:
                 self.presence.refuse_if_closed()
                 await changed.wait()
 
-    def end(self, owner: str, subscriptions: Sequence[Subscription]) -> None:
-        for each in subscriptions:
-            each.is_ended = True
-        self.presence.changes.fire(owner)
+    def end(self, owner: str, agent: str = "", subscription_id: str = "") -> bool:
+        """On every replica. What is left empty matches all. False if there surely was none."""
+        self._fleet.tell(_ENDINGS, wanted := _selector(owner, agent, subscription_id))
+        return self._end_here(owner, wanted) or self._fleet.is_shared
 
     async def erase(self, owner: str) -> None:
-        self.end(owner, self.subscriptions(owner))
+        self.end(owner)
         await self.store.erase(owner)
         self.presence.forget(owner)
+
+    def _hear_ending(self, wanted: str | None) -> None:
+        if wanted:
+            for owner in self._subscriptions:
+                self._end_here(owner, wanted)
+
+    def _end_here(self, owner: str, wanted: str) -> bool:
+        found = False
+        for each in self.subscriptions(owner):
+            ways = product(("", each.agent), ("", each.id))
+            if any(_selector(owner, *way) == wanted for way in ways):
+                each.is_ended = found = True
+        if found:
+            self.presence.changes.fire(owner)
+        return found
+
+
+def _selector(owner: str, agent: str, subscription_id: str) -> str:
+    """Short enough for a notice, whatever a caller sent."""
+    return digest_of(repr((owner, agent, subscription_id)).encode())

@@ -26,6 +26,7 @@ from treadle.teams.schedules.files import FileSchedules, afresh
 from treadle.teams.schedules.launcher import Launcher
 
 _LOOK_SECONDS = 15  # at the latest, as a timer notices neither a clock that is set nor a suspend
+_SETTINGS_SECONDS = 1
 _RETRY_SECONDS = 2
 _AT_ONCE = 32
 _CUT = "\n[The event was cut here.]"
@@ -75,11 +76,15 @@ class ScheduleKeeper(TeamKeeper):
             await self._launcher.aclose()
 
     async def serve(self) -> None:
-        await self.site.database.fleet.alone("schedules", self._keep_looking)
+        """A replica whose scheduler is off leaves the schedules to the others."""
+        while True:
+            if self.engine.spec.scheduler.enabled:
+                await self.site.database.fleet.alone("schedules", self._keep_looking)
+            await asyncio.sleep(_SETTINGS_SECONDS)
 
     async def _keep_looking(self) -> None:
         changed = self.changes.of("")
-        while True:
+        while self.engine.spec.scheduler.enabled:
             changes = changed.next(), self.engine.registry.changed.next()
             seconds: float = _RETRY_SECONDS
             try:
