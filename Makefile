@@ -21,7 +21,8 @@ test: .venv/.test
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 test-slow: .venv/.test .venv/.local .venv/.lancedb
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
+	$(BIN)/pytest -q --postgres -n 3 --dist worksteal --ignore-glob='tests/test_wire*' --ignore-glob='tests/test_vendor*' --ignore=tests/test_docs.py
 
 # kill -9 at random moments under load: make torture KILLS=50 SEED=7
 # With MODE=replicas: three on PostgreSQL, with pauses and restarts of the database too.
