@@ -102,7 +102,7 @@ def new_name():
 
 
 async def state(server, name):
-    request = pb.GetDeploymentRequest(agent_id=name)
+    request = pb.GetDeploymentRequest(agent=name)
     return (await server.client.deployments.GetDeployment(request)).deployment
 
 
@@ -139,7 +139,7 @@ async def settled(server, name, *file, **spec):
 
 
 async def events(server, name):
-    reply = await server.client.deployments.ListRevisions(pb.ListRevisionsRequest(agent_id=name))
+    reply = await server.client.deployments.ListRevisions(pb.ListRevisionsRequest(agent=name))
     return [each.event for each in reversed(reply.events)]
 
 

@@ -81,7 +81,7 @@ class Mind:
         return (await weave(self.server, text, user=user, session_id=session, agent_id=agent)).text
 
     async def memories(self, user, agent="", **fields):
-        request = memories_pb2.ListMemoriesRequest(agent_id=agent, **fields)
+        request = memories_pb2.ListMemoriesRequest(agent=agent, **fields)
         reply = await self.server.client.memories.ListMemories(request, metadata=caller(user))
         return list(reply.memories)
 

@@ -35,7 +35,7 @@ FOR_OPERATORS = """
     PruneSessions ExportUser EraseUser CreateKey ListKeys RevokeKey ListAuditEvents
     ListAllSessions CountSessionsByUser GetSystemStats
     ListContextSizes LoadPatterns CreatePattern StreamPatternUpdates ListSkills ReindexDocuments
-    GetDeployment ListRevisions DiffRevisions RollBack Promote PlanAgent ApplyAgent ReplayTurns
+    GetDeployment ListRevisions DiffRevisions RollBackAgent PromoteAgent PlanAgent ApplyAgent ReplayTurns
 """.split()
 # Their reply depends on whether the data that they name is the caller's.
 ABOUT_OWN_DATA = """
@@ -49,7 +49,7 @@ ABOUT_OWN_DATA = """
 ABOUT_NOBODYS_DATA = """
     CreateSession UploadArtifact ListAgents GetAgent ListTools ListAvailableModels GetHealth GetCaller
     ListPatterns GetPattern GetDocumentStatus ListDocuments SearchDocuments
-    ListWorkflows DescribeWorkflow
+    ListWorkflows GetWorkflow
 """.split()
 # Likewise about the caller's data, whose names are per user and may well be the same as another's.
 ABOUT_OWN_NAMES = """
@@ -60,7 +60,7 @@ ABOUT_OWN_NAMES = """
     AddDependency RemoveDependency GetReadyFront GetBlockedTasks CreateBoard GetBoard ListBoards
     DecomposeTask GetTaskContext StreamTaskUpdates
     ExecuteWorkflow StreamWorkflow GetWorkflowExecution ListWorkflowExecutions
-    StartRun RetryRun GetRun ListRuns Interject ListSchedules DescribeSchedule
+    StartRun RetryRun GetRun ListRuns Interject ListSchedules GetSchedule
     ScheduleWorkflow UpdateScheduledWorkflow GetScheduledWorkflow ListScheduledWorkflows
     DeleteScheduledWorkflow TriggerScheduledWorkflow PauseSchedule ResumeSchedule GetScheduleHistory
     Publish Subscribe Unsubscribe ListTopics GetTopicStats SendAsync SendAndReceive PutSharedMemory
@@ -125,7 +125,7 @@ class Belongings:
             "all_users": True,
             **dict.fromkeys(("query", "text", "prompt", "answer"), "word"),
             **dict.fromkeys(("server_name", "user"), "x" if name in FOR_OPERATORS else ""),
-            "agent_id": "default",
+            **dict.fromkeys(("agent", "agent_id"), "default"),
             "message": 1 if name == "PinMessage" else None,
             "provider": "openai",
             "provider_names": ["openai/a", "openai/b"],
@@ -324,7 +324,7 @@ async def test_the_same_names_reach_nothing_of_another_users(server):
     await ada.wait(run.turn.id)
     names = {
         **dict.fromkeys(("id", "execution_id"), run.id),
-        "agent_id": "knowing",
+        **dict.fromkeys(("agent", "agent_id"), "knowing"),
         "memory_id": memory.memory.id,
         "board_id": task.board_id,
         **dict.fromkeys(("task_id", "from_task_id", "to_task_id"), task.id),

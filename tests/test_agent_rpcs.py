@@ -151,7 +151,7 @@ async def test_what_is_shown_of_an_agent_holds_no_expanded_value(serve, model):
     server = await serve(files, env={"SECRET": "hush"})
 
     agent = await get(server, "support")
-    export = server.client.agents.ExportAgent(agents_pb2.ExportAgentRequest(agent_id=agent.id))
+    export = server.client.agents.ExportAgent(agents_pb2.ExportAgentRequest(agent=agent.id))
 
     assert await prompt_of(server, model, "support") == "hush"
     assert "hush" not in str(agent)

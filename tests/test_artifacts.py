@@ -143,11 +143,11 @@ async def test_the_commands_move_a_file_larger_than_a_reply(serve, tmp_path):
     treadle = Treadle(server.env | {"TREADLE_SERVER": server.address}, tmp_path)
     (tmp_path / "big.bin").write_bytes(data := random.Random(1).randbytes(4_500_000))
 
-    stored = (await treadle("artifacts", "put", "big.bin", "--json")).json
+    stored = (await treadle("artifacts", "add", "big.bin", "--json")).json
     with refused("FAILED_PRECONDITION", "artifact-offset"):
         await content(server, pb.Artifact(id=stored["id"]))
-    assert (await treadle("artifacts", "get", "big.bin")).raw == data
-    too_big = await treadle("artifacts", "put", "-", "--name", "x", stdin=data * 2, status=1)
+    assert (await treadle("artifacts", "export", "big.bin")).raw == data
+    too_big = await treadle("artifacts", "add", "-", "--name", "x", stdin=data * 2, status=1)
     assert "limits.request_bytes" in too_big.err
 
 

@@ -81,7 +81,7 @@ async def approved(server, action, **arguments):
 
 
 async def history(server, name):
-    request = deployments_pb2.ListRevisionsRequest(agent_id=name)
+    request = deployments_pb2.ListRevisionsRequest(agent=name)
     return (await server.client.deployments.ListRevisions(request)).events
 
 

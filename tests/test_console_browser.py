@@ -131,7 +131,7 @@ async def held(server, user, step, agent):
 
 
 async def live_file(server, name):
-    files = server.clients["olga"].agents.ExportAgent(agents_pb2.ExportAgentRequest(agent_id=name))
+    files = server.clients["olga"].agents.ExportAgent(agents_pb2.ExportAgentRequest(agent=name))
     entry, *_ = [each.content.decode() async for each in files]
     return entry
 
@@ -380,7 +380,7 @@ async def test_a_failed_check_is_shown_and_canaries_are_withdrawn_and_promoted(p
 async def test_a_dialog_acts_only_on_the_revision_that_it_showed(page, server):
     async def offer(stage, prompt, **spec):
         async def has_arrived():
-            wanted = deployments_pb2.GetDeploymentRequest(agent_id="raced")
+            wanted = deployments_pb2.GetDeploymentRequest(agent="raced")
             now = (await server.clients["olga"].deployments.GetDeployment(wanted)).deployment
             return now.stage == stage and now.candidate not in seen and now.candidate
 

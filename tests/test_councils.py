@@ -365,8 +365,8 @@ async def test_a_mistake_is_reported_at_load(spec, problem):
 
 async def test_a_graph_shows_who_sees_whom_and_who_presides(server):
     async def graph(name):
-        request = runs_pb2.DescribeWorkflowRequest(workflow=name)
-        return (await server.client.runs.DescribeWorkflow(request)).mermaid
+        request = runs_pb2.GetWorkflowRequest(workflow=name)
+        return (await server.client.runs.GetWorkflow(request)).mermaid
 
     assert 'n3 -.->|"seen by"| n4' in await graph("blinkered")
     assert '{"Pat"}' in await graph("mixed") and "judge: chair" in await graph("refereed")

@@ -41,12 +41,12 @@ async def server(tmp_path_factory):
 
 
 async def roll_back(server, name, revision=""):
-    request = pb.RollBackRequest(agent_id=name, revision=revision)
-    return (await server.client.deployments.RollBack(request)).deployment
+    request = pb.RollBackAgentRequest(agent=name, revision=revision)
+    return (await server.client.deployments.RollBackAgent(request)).deployment
 
 
 async def diff(server, name, **fields):
-    request = pb.DiffRevisionsRequest(agent_id=name, **fields)
+    request = pb.DiffRevisionsRequest(agent=name, **fields)
     return (await server.client.deployments.DiffRevisions(request)).diff
 
 
@@ -200,14 +200,14 @@ async def test_a_canary_that_is_dear_or_slow_is_rolled_back(server, limit):
 
 @shares_server
 async def test_an_operator_can_promote_a_canary_and_nothing_else(server):
-    name, promote = new_name(), server.client.deployments.Promote
+    name, promote = new_name(), server.client.deployments.PromoteAgent
     await settled(server, name, "good", case())
     await settled(server, name, "bad", case(), rollout={"share": 0.001})
     with refused("FAILED_PRECONDITION", "has no canary"):
-        await promote(pb.PromoteRequest(agent_id=name))
+        await promote(pb.PromoteAgentRequest(agent=name))
 
     await settled(server, name, "good new", case(), rollout={"share": 0.001})
-    await promote(pb.PromoteRequest(agent_id=name))
+    await promote(pb.PromoteAgentRequest(agent=name))
     assert await answer(server, name) == "good new"
 
 

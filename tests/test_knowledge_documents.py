@@ -17,7 +17,8 @@ from support import agent_file, open_store, refused
 from test_documents import pdf
 
 from treadle.client import Client
-from treadle.testing import Failure, ScriptedModel, Server, eventually, word_vector
+from treadle.testing import Failure, ScriptedModel, Server, eventually
+from treadle.testing.model import word_vector
 
 shared = pytest.mark.asyncio(loop_scope="module")
 HANDBOOK = {

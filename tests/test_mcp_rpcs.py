@@ -139,7 +139,7 @@ async def test_changes_are_saved_literally_and_keep_the_file(serve, model, tmp_p
 
     with refused("FAILED_PRECONDITION", "in use", "support"):
         await server.client.loom.DeleteMCPServer(pb.DeleteMCPServerRequest(server_name="new"))
-    await treadle("mcp", "remove", "new", "--force")
+    await treadle("mcp", "delete", "new", "--force")
     await eventually(lambda: not alive(new["pid"]))
     assert file.read_text() == FILE.replace("vault\n", "vault\n        MODE: fast\n")
     assert file.stat().st_mode & 0o777 == 0o640

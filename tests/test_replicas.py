@@ -281,7 +281,7 @@ async def test_revisions_and_rollbacks_reach_every_replica_whatever_its_files(tm
         await is_served("good 3")
         assert await answer(behind, "new") == "new"
 
-        await behind.client.deployments.RollBack(pb.RollBackRequest(agent_id="a"))
+        await behind.client.deployments.RollBackAgent(pb.RollBackAgentRequest(agent="a"))
         behind.write("agents/a.yaml", saying("a", "good 3", case()))
         await behind.save("agents/marker.yaml", saying("marker", "y"))
         await is_served("good 2")

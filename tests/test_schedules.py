@@ -242,8 +242,8 @@ async def test_each_slot_has_one_run_across_kill_9(serve, model):
     await User(server).PauseSchedule("w")
 
     async def settled():
-        request = schedules_pb2.DescribeScheduleRequest(id="w", history=500)
-        history = (await server.client.schedules.DescribeSchedule(request)).schedule.history
+        request = schedules_pb2.GetScheduleRequest(id="w", history=500)
+        history = (await server.client.schedules.GetSchedule(request)).schedule.history
         return all(each.status not in ("starting", "running") for each in history) and history
 
     history = await eventually(settled)

@@ -21,7 +21,8 @@ from treadle.core.words import stems
 from treadle.knowledge.search import fused
 from treadle.providers.embeddings import embedder_for
 from treadle.spec.settings import load_settings
-from treadle.testing import Failure, call, eventually, word_vector
+from treadle.testing import Failure, call, eventually
+from treadle.testing.model import word_vector
 
 SYNONYMS = {"puppy": "dog", "ill": "sick", "crawls": "slow", "statement": "query"}
 FILES = {

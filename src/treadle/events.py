@@ -6,6 +6,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # the client imports this module
     from treadle.client import Approval, Turn
 
+__all__ = [
+    "Asked",
+    "Decided",
+    "Ended",
+    "Event",
+    "Note",
+    "Replied",
+    "TextDelta",
+    "TextReset",
+    "ToolEnded",
+    "ToolStarted",
+]
+
 
 @dataclass(frozen=True)
 class Event:

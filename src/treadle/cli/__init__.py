@@ -3,10 +3,12 @@
 import importlib
 import os
 import re
+from typing import Any
 
 import click
 
 from treadle import __version__
+from treadle.cli.groups import LazyGroup
 from treadle.cli.options import server_option
 
 _PASSWORD = re.compile(r"(://[^\s:]*:)\S+@")
@@ -17,7 +19,7 @@ _MODULES = {
     "agents": "agents",
     "apply": "apply",
     "check": "check",
-    "checks": "cases",
+    "checks": "checks",
     "replay": "replay",
     "sessions": "sessions",
     "turns": "turns",
@@ -28,7 +30,7 @@ _MODULES = {
     "schedules": "schedules",
     "skills": "skills",
     "patterns": "patterns",
-    "memory": "memories",
+    "memory": "memory",
     "tasks": "tasks",
     "documents": "documents",
     "mcp": "mcp",
@@ -46,19 +48,12 @@ _MODULES = {
 }
 
 
-class _LazyGroup(click.Group):
-    """Imports only the command that runs, so none pays for another's libraries."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
+class _Treadle(LazyGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures in our own words
-        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, "importing" if cmd_name == "import" else cmd_name)
-        return command
+        if "_TREADLE_COMPLETE" in os.environ:
+            importlib.import_module("treadle.cli.bash")  # which registers itself with click
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -70,7 +65,8 @@ class _LazyGroup(click.Group):
 
 @click.group(
     "treadle",
-    cls=_LazyGroup,
+    cls=_Treadle,
+    modules=_MODULES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="treadle")

@@ -9,8 +9,10 @@ import grpc
 
 from treadle._proto.loom.v1 import agent_pb2 as pb
 from treadle._proto.treadle.v1.agents_pb2 import ExportAgentRequest
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import INT32_MAX, TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import INT32_MAX, TEXT, json_option, server_option
 from treadle.cli.output import (
     CommandError,
     local_time,
@@ -20,22 +22,18 @@ from treadle.cli.output import (
     say_fields,
     say_table,
 )
-from treadle.cli.pages import all_agents
 from treadle.cli.remote import with_client
 from treadle.cli.revisions import diff, history, promote, rollback
 from treadle.cli.saving import save_tree
 from treadle.client import Client
+from treadle.client.pages import paged
 
 
-@click.group(cls=ListingGroup)
+@click.group(cls=ListingGroup, commands=[history, diff, rollback, promote])
 @server_option
 @json_option
 def agents() -> None:
     """List, inspect, start, stop and roll back the server's agents."""
-
-
-for _command in (history, diff, rollback, promote):
-    agents.add_command(_command)
 
 
 @agents.command("list")
@@ -46,7 +44,7 @@ async def list_agents(client: Client, as_json: bool) -> None:
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @with_client
 async def show(client: Client, as_json: bool, name: str) -> None:
     """Show an agent's state and prompt."""
@@ -78,7 +76,7 @@ async def show(client: Client, as_json: bool, name: str) -> None:
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @click.option(
     "--to",
     "folder",
@@ -95,7 +93,7 @@ async def export(
 
     With --json, print every file of the revision, with its content in base64.
     """
-    files = [file async for file in client.agents.ExportAgent(ExportAgentRequest(agent_id=name))]
+    files = [file async for file in client.agents.ExportAgent(ExportAgentRequest(agent=name))]
     if folder:
         save_tree(folder, {file.path: file.content for file in files}, force=force)
     if as_json:
@@ -107,7 +105,7 @@ async def export(
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @with_client
 async def start(client: Client, as_json: bool, name: str) -> None:
     """Let a stopped agent take calls again."""
@@ -115,7 +113,7 @@ async def start(client: Client, as_json: bool, name: str) -> None:
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @click.option(
     "--timeout",
     type=click.IntRange(1, INT32_MAX),
@@ -130,7 +128,7 @@ async def stop(client: Client, as_json: bool, name: str, timeout: int | None) ->
 
 
 @agents.command()
-@click.argument("name", type=TEXT, required=False)
+@click.argument("name", type=TEXT, shell_complete=agent_names, required=False)
 @with_client
 async def reload(client: Client, as_json: bool, name: str | None) -> None:
     """Build an agent, or all of them, from disk again. Saving a file does this too.
@@ -147,6 +145,11 @@ async def reload(client: Client, as_json: bool, name: str | None) -> None:
     _say_list(listed, as_json)
     if rejected := [agent.name for agent in listed if agent.error]:
         raise CommandError(f"Could not reload: {', '.join(rejected)}.")
+
+
+async def all_agents(client: Client) -> list[pb.AgentInfo]:
+    listed, _ = await paged(client.loom.ListAgents, pb.ListAgentsRequest(), "agents")
+    return listed
 
 
 async def _reload_folder(client: Client) -> None:

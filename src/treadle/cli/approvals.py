@@ -4,8 +4,9 @@ from textwrap import indent
 
 import click
 
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, limit_option, server_option
+from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import local_time, note, say, say_table
 from treadle.cli.remote import aimed_at, with_client
 from treadle.client import Approval, Client

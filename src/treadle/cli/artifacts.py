@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,23 +10,24 @@ import click
 import grpc
 
 from treadle._proto.loom.v1 import artifact_pb2 as pb
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import (
     TEXT,
-    ListingGroup,
+    hits_option,
     json_option,
     limit_option,
     output_option,
     server_option,
 )
-from treadle.cli.output import CommandError, local_time, note, say, say_bytes, say_table
+from treadle.cli.output import CommandError, local_time, note, note_rest, say, say_bytes, say_table
 from treadle.cli.remote import with_client
 from treadle.cli.saving import private_file
 from treadle.client import Client
+from treadle.client.pages import PAGE_SIZE, paged
 from treadle.core.text import well_formed
 
 Metadata = tuple[tuple[str, str], ...]
-_A_PAGE = 500
 
 
 def _as_metadata(context: click.Context, option: click.Parameter, session_id: str) -> Metadata:
@@ -60,32 +62,17 @@ async def list_artifacts(
     client: Client, as_json: bool, session: Metadata, tags: Sequence[str], deleted: bool, limit: int
 ) -> None:
     """List artifacts, newest first."""
-    found: dict[str, pb.Artifact] = {}  # by id, as a new artifact shifts the later pages
     request = pb.ListArtifactsRequest(tags=tags, include_deleted=deleted)
-    while True:
-        request.limit = limit - len(found) if limit else _A_PAGE
-        page = await client.loom.ListArtifacts(request, metadata=session)
-        found |= {each.id: each for each in page.artifacts}
-        request.offset += len(page.artifacts)
-        if not page.artifacts or request.offset >= page.total_count or len(found) == limit:
-            break
-    _show(
-        list(found.values()), as_json, "There are no artifacts. `treadle artifacts put` adds one."
-    )
-    if len(found) < page.total_count:
-        note(f"These are {len(found):,} of {page.total_count:,} artifacts. --limit 0 lists all.")
+    rpc = partial(client.loom.ListArtifacts, metadata=session)
+    found, page = await paged(rpc, request, "artifacts", limit)
+    _show(found, as_json, "There are no artifacts. `treadle artifacts add` adds one.")
+    note_rest(len(found), page.total_count, "artifacts")
 
 
 @artifacts.command()
 @click.argument("words", type=TEXT, nargs=-1, required=True)
 @_session_option
-@click.option(
-    "--limit",
-    type=click.IntRange(1, _A_PAGE),
-    default=20,
-    show_default=True,
-    help="At most so many.",
-)
+@hits_option(PAGE_SIZE)
 @with_client
 async def search(
     client: Client, as_json: bool, words: Sequence[str], session: Metadata, limit: int
@@ -103,7 +90,7 @@ async def search(
 @click.option("--tag", "tags", type=TEXT, multiple=True, help="A label. Give it again for more.")
 @_session_option
 @with_client
-async def put(
+async def add(
     client: Client,
     as_json: bool,
     file: BinaryIO,
@@ -140,7 +127,7 @@ async def put(
 @output_option
 @_session_option
 @with_client
-async def get(
+async def export(
     client: Client, as_json: bool, reference: str, output: Path, session: Metadata
 ) -> None:
     """Print or save an artifact's content. --json prints its details."""
@@ -159,17 +146,18 @@ async def get(
 
 @artifacts.command()
 @click.argument("references", type=TEXT, nargs=-1, required=True, metavar="ID_OR_NAME...")
-@click.option("--hard", is_flag=True, help="Purge it now, not after artifacts.keep_deleted_days.")
+@click.option("--purge", is_flag=True, help="Erase it now, not after artifacts.keep_deleted_days.")
 @_session_option
 @with_client
 async def delete(
-    client: Client, as_json: bool, references: Sequence[str], hard: bool, session: Metadata
+    client: Client, as_json: bool, references: Sequence[str], purge: bool, session: Metadata
 ) -> None:
     """Delete artifacts. If one is not found, none is deleted."""
     found = [await _find(client, each, session) for each in dict.fromkeys(references)]
     wanted = {artifact.id: artifact for artifact in found}
     for artifact in wanted.values():
-        await client.loom.DeleteArtifact(pb.DeleteArtifactRequest(id=artifact.id, hard_delete=hard))
+        request = pb.DeleteArtifactRequest(id=artifact.id, hard_delete=purge)
+        await client.loom.DeleteArtifact(request)
         if not as_json:
             say(f"Deleted {artifact.path}.")
     if as_json:

@@ -9,8 +9,7 @@ from treadle.cli.options import NAME, limit_option
 from treadle.cli.output import local_time, note, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
-
-_PAGE = 500
+from treadle.client.pages import paged
 
 
 @click.command()
@@ -21,14 +20,7 @@ _PAGE = 500
 async def audit(client: Client, as_json: bool, user: str | None, refused: bool, limit: int) -> None:
     """Show who changed what, and who was refused, newest first."""
     request = pb.ListAuditEventsRequest(user=user or "", only_refused=refused)
-    events: list[pb.AuditEvent] = []
-    while True:
-        request.limit = min(limit - len(events), _PAGE) if limit else _PAGE
-        page = await client.access.ListAuditEvents(request)
-        events += page.events
-        request.before = page.next_before
-        if not page.next_before or len(events) == limit:
-            break
+    events, _ = await paged(client.access.ListAuditEvents, request, "events", limit)
     if as_json:
         say_json(events)
     elif events:

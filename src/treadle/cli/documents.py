@@ -10,19 +10,20 @@ from contextlib import contextmanager
 import click
 
 from treadle._proto.treadle.v1 import documents_pb2 as pb
+from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import CommandError, counted, is_terminal, note, say, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import paged
 
 Status = pb.GetDocumentStatusResponse
 _POLL_SECONDS = 0.2
 _LINE_SECONDS = 5  # between reports where there is no terminal
 _STUCK_SECONDS = 10
-_PAGE = 500
 
-_agent_argument = click.argument("agent", type=TEXT)
+_agent_argument = click.argument("agent", type=TEXT, shell_complete=agent_names)
 _path_option = click.option("--path", type=TEXT, default="", metavar="GLOB", help="Only these.")
 _type_option = click.option(
     "--type", "kind", type=TEXT, default="", help="markdown, text, pdf or csv."
@@ -77,14 +78,8 @@ async def list_documents(
     client: Client, as_json: bool, agent: str, path: str, kind: str, limit: int
 ) -> None:
     """List the files, with what is wrong with each."""
-    request, found = pb.ListDocumentsRequest(agent=agent, path=path, type=kind), list[pb.Document]()
-    while True:
-        request.limit = limit - len(found) if limit else _PAGE
-        page = await client.documents.ListDocuments(request)
-        found += page.documents
-        request.offset = page.next_offset
-        if not page.next_offset or len(found) == limit:
-            break
+    request = pb.ListDocumentsRequest(agent=agent, path=path, type=kind)
+    found, page = await paged(client.documents.ListDocuments, request, "documents", limit)
     if as_json:
         say_json(found)
     elif found:
@@ -98,7 +93,7 @@ async def list_documents(
 
 @documents.command()
 @_agent_argument
-@click.argument("query", type=TEXT)
+@click.argument("words", type=TEXT, nargs=-1, required=True)
 @_path_option
 @_type_option
 @click.option("--where", type=TEXT, multiple=True, metavar="KEY=VALUE", help="Only this metadata.")
@@ -109,7 +104,7 @@ async def search(
     client: Client,
     as_json: bool,
     agent: str,
-    query: str,
+    words: tuple[str, ...],
     path: str,
     kind: str,
     where: tuple[str, ...],
@@ -121,7 +116,12 @@ async def search(
     if len(metadata) < len(where):
         raise click.UsageError("--where takes KEY=VALUE, and each key once.")
     request = pb.SearchDocumentsRequest(
-        agent=agent, query=query, limit=limit or 0, min_score=min_score, path=path, type=kind
+        agent=agent,
+        query=" ".join(words),
+        limit=limit or 0,
+        min_score=min_score,
+        path=path,
+        type=kind,
     )
     request.metadata.update(metadata)
     reply = await client.documents.SearchDocuments(request)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from treadle.cli.options import json_option, wants_json
+from treadle.cli.output import counted
 from treadle.cli.project import FOLDER
 
 
@@ -16,8 +18,8 @@ from treadle.cli.project import FOLDER
 @click.option(
     "--dir", "root", type=FOLDER, help="The project folder.  [default: the one above agents/]"
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def validate(paths: tuple[Path, ...], strict: bool, root: Path | None, as_json: bool) -> None:
+@json_option
+def validate(paths: tuple[Path, ...], strict: bool, root: Path | None) -> None:
     """Check files or folders as the server would. This runs their Python tool files."""
     from treadle import validation
 
@@ -26,7 +28,7 @@ def validate(paths: tuple[Path, ...], strict: bool, root: Path | None, as_json: 
     problems = sorted(verdict.problems)
     warnings = sum(problem.is_warning for problem in problems)
     errors = len(problems) - warnings
-    if as_json:
+    if wants_json():
         rows = [
             {
                 "file": problem.place.file,
@@ -42,7 +44,7 @@ def validate(paths: tuple[Path, ...], strict: bool, root: Path | None, as_json: 
             click.echo(str(problem))
         counts = {"file": verdict.files, "valid agent": len(verdict.agents)}
         counts |= {"error": errors, "warning": warnings}
-        click.echo(", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items()))
+        click.echo(", ".join(counted(n, noun) for noun, n in counts.items()))
     sys.exit(1 if errors or (strict and warnings) else 0)
 
 

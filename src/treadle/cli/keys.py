@@ -8,9 +8,11 @@ import click
 
 from treadle._proto.treadle.v1 import access_pb2 as pb
 from treadle._proto.treadle.v1.options_pb2 import Role
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.key_desk import Desk, with_desk
-from treadle.cli.options import INT32_MAX, NAME, TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import INT32_MAX, NAME, TEXT, json_option, server_option
 from treadle.cli.output import local_time, note, say, say_table
 from treadle.core.identity import ROLES
 from treadle.core.units import DAY
@@ -45,9 +47,9 @@ def keys() -> None:
 @click.option("--name", type=TEXT, default="", help="What it is for.")
 @click.option(
     "--agent",
-    "--agents",
     "agents",
     type=NAME,
+    shell_complete=agent_names,
     multiple=True,
     help="The only agent that it may use. Repeat it, or list several with commas.",
 )

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from treadle._proto.loom.v1 import mcp_pb2 as pb
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import INT32_MAX, TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import INT32_MAX, TEXT, json_option, server_option
 from treadle.cli.output import CommandError, counted, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
@@ -131,7 +132,7 @@ async def add(client: Client, as_json: bool, name: str, **connection: Any) -> No
 @click.argument("name", type=TEXT)
 @click.option("--force", is_flag=True, help="Also if agents use it.")
 @with_client
-async def remove(client: Client, as_json: bool, name: str, force: bool) -> None:
+async def delete(client: Client, as_json: bool, name: str, force: bool) -> None:
     """Stop an MCP server and take it out of the server's file. Needs mcp.allow_rpc_changes."""
     request = pb.DeleteMCPServerRequest(server_name=name, force=force)
     reply = await client.loom.DeleteMCPServer(request)

@@ -1,178 +1,213 @@
-"""The `treadle sessions` commands that work on a session's memory."""
+"""treadle memory."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import click
 
-from treadle._proto.treadle.v1 import sessions_pb2 as pb
+from treadle._proto.loom.v1 import graph_memory_pb2 as graph_pb
+from treadle._proto.treadle.v1 import memories_pb2 as pb
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import INT32_MAX, TEXT
-from treadle.cli.output import counted, local_time, note, say, say_bytes, say_fields
+from treadle.cli.options import TEXT, hits_option, json_option, limit_option, server_option
+from treadle.cli.output import local_time, note, note_rest, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import PAGE_SIZE, paged
 
-NUMBER = click.IntRange(1, INT32_MAX)
-_BAR = 40
-_COLOURS = {"rom": "blue", "kernel": "magenta", "l2": "yellow", "l1": "green"}
-_REASONS = {
-    "reset": "before a reset",
-    "folded": "folded into the summary",
-    "evicted": "evicted; a stub is shown",
-    "too_large": "too large; a stub is shown",
-}
-session_argument = click.argument("session_id", type=TEXT, metavar="ID")
-
-
-@click.command()
-@click.argument("words", type=TEXT, nargs=-1, required=True)
-@click.option(
-    "--session", "session_id", type=TEXT, default="", metavar="ID", help="Only in this session."
-)
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 200),
-    default=20,
-    metavar="N",
-    help="At most this many.  [default: 20]",
-)
-@click.option(
-    "--rerank",
+_agent_option = click.option(
+    "--agent",
     type=TEXT,
+    shell_complete=agent_names,
     default="",
-    metavar="AGENT",
-    help="Have its classifier model order the hits.",
+    help="Whose memory.  [default: the default agent's]",
 )
+_type_option = click.option("--type", "kind", type=TEXT, default="", help="Of this type.")
+_tags_option = click.option(
+    "--tag", "tags", type=TEXT, multiple=True, help="With this tag. Give it again for more."
+)
+_entities_option = click.option(
+    "--entity", "about", type=TEXT, multiple=True, help="About this. Give it again for more."
+)
+
+
+@click.group(cls=ListingGroup)
+@server_option
+@json_option
+def memory() -> None:
+    """See and change what agents remember of you, and your profile."""
+
+
+@memory.command("list")
+@_agent_option
+@_type_option
+@_tags_option
+@_entities_option
+@click.option("--all", "everything", is_flag=True, help="Also superseded and consolidated ones.")
+@limit_option
+@with_client
+async def list_memories(
+    client: Client,
+    as_json: bool,
+    agent: str,
+    kind: str,
+    tags: Sequence[str],
+    about: Sequence[str],
+    everything: bool,
+    limit: int,
+) -> None:
+    """List memories, newest first."""
+    request = pb.ListMemoriesRequest(
+        agent=agent, type=kind, tags=tags, entities=about, include_replaced=everything
+    )
+    found, page = await paged(client.memories.ListMemories, request, "memories", limit)
+    _show(found, as_json, "There are no memories. `treadle memory add` adds one.")
+    note_rest(len(found), page.total_count, "memories")
+
+
+@memory.command()
+@click.argument("words", type=TEXT, nargs=-1, required=True)
+@_agent_option
+@hits_option(PAGE_SIZE)
 @with_client
 async def search(
-    client: Client, as_json: bool, words: tuple[str, ...], session_id: str, limit: int, rerank: str
+    client: Client, as_json: bool, words: Sequence[str], agent: str, limit: int
 ) -> None:
-    """Search messages and tool results, best match first."""
-    request = pb.SearchSessionsRequest(
-        query=" ".join(words), session_id=session_id, limit=limit, rerank_agent=rerank
-    )
-    hits = (await client.sessions.SearchSessions(request)).hits
-    if as_json:
-        say_json(list(hits))
-        return
-    for hit in hits:
-        say(f"{hit.session_id} msg:{hit.message}", end="", bold=True)
-        say(f"  {hit.speaker}  {local_time(hit.timestamp)}", dim=True)
-        say(f"  {hit.passage}")
-    if not hits:
-        note("Nothing matches.")
+    """Find memories as a question would, faint ones too."""
+    request = pb.SearchMemoriesRequest(agent=agent, query=" ".join(words), limit=limit)
+    reply = await client.memories.SearchMemories(request)
+    _show(list(reply.memories), as_json, "Nothing matches.")
 
 
-@click.command()
-@session_argument
+@memory.command()
+@click.argument("text", type=TEXT)
+@_agent_option
 @click.option(
-    "--at",
-    type=NUMBER,
-    metavar="N",
-    help="As it was for the model's reply N, or its first reply after message N.",
+    "--date", type=TEXT, default="", help="When it happened: YYYY-MM-DD.  [default: today]"
 )
+@_type_option
+@_tags_option
+@_entities_option
+@click.option("--salience", type=click.FloatRange(0, 1), default=0, help="How much it matters.")
+@click.option("--supersedes", type=TEXT, multiple=True, metavar="ID", help="A memory it replaces.")
 @with_client
-async def context(client: Client, as_json: bool, session_id: str, at: int | None) -> None:
-    """Show what the model sees. With --json, print the request itself."""
-    async for piece in client.sessions.GetContext(
-        pb.GetContextRequest(session_id=session_id, at=at or 0)
-    ):
-        if not as_json:
-            _say_report(piece.report)
-            return
-        say_bytes(piece.request)
-    say()
+async def add(
+    client: Client,
+    as_json: bool,
+    text: str,
+    agent: str,
+    date: str,
+    kind: str,
+    tags: Sequence[str],
+    about: Sequence[str],
+    salience: float,
+    supersedes: Sequence[str],
+) -> None:
+    """Give an agent a memory, and print its id."""
+    request = pb.AddMemoryRequest(
+        agent=agent,
+        content=text,
+        event_date=date,
+        type=kind,
+        tags=tags,
+        entities=about,
+        salience=salience,
+        supersedes=supersedes,
+    )
+    added = (await client.memories.AddMemory(request)).memory
+    if as_json:
+        say_json(added)
+    else:
+        say(added.id)
 
 
-@click.command()
-@session_argument
-@click.argument("message", type=NUMBER, metavar="N")
-@click.option("--remove", is_flag=True, help="Unpin it.")
+@memory.command()
+@click.argument("memory_id", type=TEXT, metavar="ID")
+@_agent_option
 @with_client
-async def pin(client: Client, as_json: bool, session_id: str, message: int, remove: bool) -> None:
-    """Keep message N in the model's view through every fold."""
-    request = pb.PinMessageRequest(session_id=session_id, message=message, unpin=remove)
-    reply = await client.sessions.PinMessage(request)
+async def forget(client: Client, as_json: bool, memory_id: str, agent: str) -> None:
+    """Erase a memory. The sessions in which it was said or shown stay as they are."""
+    reply = await client.graph.Forget(graph_pb.ForgetRequest(agent_id=agent, memory_id=memory_id))
     if as_json:
         say_json(reply)
     else:
-        say(f"Pinned: {_numbers(reply.pinned) or 'nothing'}.")
+        say(f"{memory_id} is erased.")
 
 
-@click.command()
-@session_argument
-@click.option(
-    "--keep",
-    type=click.IntRange(0, INT32_MAX),
-    default=1,
-    metavar="N",
-    help="Recent turns to leave in view.  [default: 1]",
-)
+@memory.command()
+@_agent_option
+@_type_option
+@limit_option
 @with_client
-async def compact(client: Client, as_json: bool, session_id: str, keep: int) -> None:
-    """Fold a session into its summary now. Nothing is deleted."""
-    reply = await client.sessions.CompactSession(
-        pb.CompactSessionRequest(session_id=session_id, keep_turns=keep)
-    )
+async def entities(client: Client, as_json: bool, agent: str, kind: str, limit: int) -> None:
+    """List the people, places and things that an agent knows of."""
+    request = graph_pb.ListEntitiesRequest(agent_id=agent, entity_type=kind)
+    found, page = await paged(client.graph.ListEntities, request, "entities", limit)
     if as_json:
-        say_json(reply)
-    elif reply.folded_messages:
-        say(
-            f"Folded {counted(reply.folded_messages, 'message')} into summary "
-            f"{reply.summary_version}, from {reply.tokens_before:,} tokens "
-            f"to {reply.tokens_after:,}."
+        say_json(found)
+    elif found:
+        rows = (
+            (each.id, each.name, each.entity_type, local_time(each.updated_at)) for each in found
         )
+        say_table(("ID", "NAME", "TYPE", "UPDATED"), rows)
     else:
-        where = f" before the last {counted(keep, 'turn')}" if keep else ""
-        say(f"There is nothing to fold{where}.")
+        note("There are no entities.")
+    note_rest(len(found), page.total_count, "entities")
 
 
-@click.command()
-@session_argument
-@click.argument("new_id", type=TEXT, default="", metavar="[NEW_ID]")
-@click.option("--at", type=NUMBER, metavar="N", help="Copy up to the end of the turn of message N.")
+@memory.command()
+@_agent_option
 @with_client
-async def fork(client: Client, as_json: bool, session_id: str, new_id: str, at: int | None) -> None:
-    """Copy a session, and print the copy's id."""
-    request = pb.ForkSessionRequest(session_id=session_id, at=at or 0, new_session_id=new_id)
-    reply = await client.sessions.ForkSession(request)
+async def stats(client: Client, as_json: bool, agent: str) -> None:
+    """Count an agent's memories, entities and relations."""
+    found = (await client.graph.GetGraphStats(graph_pb.GetGraphStatsRequest(agent_id=agent))).stats
     if as_json:
-        say_json(reply)
-    else:
-        say(reply.session_id)
-        note(f"Copied {counted(reply.messages, 'message')}.")
-
-
-def _say_report(report: pb.ContextReport) -> None:
-    used, window = sum(segment.tokens for segment in report.segments), report.window_tokens
+        say_json(found)
+        return
+    kinds = sorted(found.memories_by_type.items())
     say_fields(
         {
-            "Step": f"reply msg:{report.reply}" if report.reply else "now",
-            "Model": report.model,
-            "Window": f"{used:,} of {window:,} tokens ({used / window:.0%})",
-            "Reported": f"{report.reported_tokens:,} tokens" if report.reported_tokens else "",
-            "Pinned": _numbers(report.pinned),
+            "Memories": found.active_memory_count,
+            "Types": ", ".join(f"{kind} {count}" for kind, count in kinds),
+            "Tokens": found.total_memory_tokens,
+            "Replaced": found.memory_count - found.active_memory_count,
+            "Entities": found.entity_count,
+            "Relations": found.edge_count,
         }
     )
-    say()
-    for segment in report.segments:
-        filled = min(max(round(_BAR * segment.tokens / window), int(segment.tokens > 0)), _BAR)
-        say(f"{segment.name.upper():7}", end="", bold=True)
-        say("█" * filled, end="", fg=_COLOURS.get(segment.name))
-        say("·" * (_BAR - filled), end="", dim=True)
-        say(f" {segment.tokens:>9,}  {_about(segment, report)}".rstrip())
-    say("\nOut of view:" if report.out_of_view else "\nEverything is in view.", bold=True)
-    for gap in report.out_of_view:
-        span = f"msg:{gap.first}" + (f"-{gap.last}" if gap.last > gap.first else "")
-        say(f"  {span:16} {_REASONS.get(gap.reason, gap.reason)}")
 
 
-def _about(segment: pb.Segment, report: pb.ContextReport) -> str:
-    return {
-        "kernel": counted(segment.items, "tool"),
-        "l2": f"summary {report.summary_version}" if report.summary_version else "",
-        "l1": counted(segment.items, "message"),
-    }.get(segment.name, "")
+@memory.command()
+@click.option("--set", "text", type=TEXT, help="Replace it with this text.")
+@click.option("--clear", is_flag=True, help="Erase it.")
+@with_client
+async def profile(client: Client, as_json: bool, text: str | None, clear: bool) -> None:
+    """Show, set or clear the text about you that agents with graph memory read."""
+    if clear and text is not None:
+        raise click.UsageError("Give --set or --clear, not both.")
+    reply: pb.GetProfileResponse | pb.SetProfileResponse
+    if clear or text is not None:
+        reply = await client.memories.SetProfile(pb.SetProfileRequest(text=text or ""))
+    else:
+        reply = await client.memories.GetProfile(pb.GetProfileRequest())
+    if as_json:
+        say_json(reply)
+    elif reply.text:
+        say(reply.text)
+    else:
+        note("You have no profile. `treadle memory profile --set TEXT` writes one.")
 
 
-def _numbers(messages: Iterable[int]) -> str:
-    return ", ".join(f"msg:{number}" for number in messages)
+def _show(memories: Sequence[pb.Memory], as_json: bool, if_none: str) -> None:
+    if as_json:
+        say_json(memories)
+    elif memories:
+        say_table(("ID", "DATE", "TYPE", "SALIENCE", "FROM", "MEMORY"), map(_row, memories))
+    else:
+        note(if_none)
+
+
+def _row(each: pb.Memory) -> tuple[object, ...]:
+    origin = f"{each.session_id} msg:{each.message}" if each.session_id else each.source
+    text = each.content if each.state == "current" else f"({each.state}) {each.content}"
+    return each.id, each.event_date, each.type, f"{each.salience:.2f}", origin, text

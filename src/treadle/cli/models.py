@@ -6,8 +6,10 @@ from urllib.parse import unquote
 import click
 
 from treadle._proto.loom.v1 import model_pb2 as pb
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import NAME, TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import NAME, TEXT, json_option, server_option
 from treadle.cli.output import CommandError, note, say, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
@@ -100,7 +102,12 @@ class _Outcome:
 @_session_option
 @click.option("--score", is_flag=True, help="Have the agent's judge model score each answer.")
 @click.option(
-    "--judge", type=TEXT, default="", metavar="AGENT", help="Score by this agent's prompt."
+    "--judge",
+    type=TEXT,
+    default="",
+    metavar="AGENT",
+    shell_complete=agent_names,
+    help="Score by this agent's prompt.",
 )
 @with_client
 async def compare(

@@ -17,6 +17,7 @@ from treadle.cli.artifacts import pieces_of
 from treadle.cli.journal_formats import fenced, journal_lines, remark_on
 from treadle.cli.output import note
 from treadle.client import Client
+from treadle.client.pages import paged
 
 Json = dict[str, Any]
 _CODE = {"run_python": "code", "shell_execute": "command"}
@@ -124,12 +125,10 @@ def _inside(path: object) -> str:
 async def _visible(client: Client, session_id: str) -> dict[str, list[pb.Artifact]]:
     """By name: the session's own files and the user's uploads."""
     found: dict[str, list[pb.Artifact]] = {}
-    request = pb.ListArtifactsRequest(limit=500)
-    while page := (await client.loom.ListArtifacts(request)).artifacts:
-        request.offset += len(page)
-        for each in page:
-            if each.metadata.get("session_id", "") in ("", session_id):
-                found.setdefault(each.name, []).append(each)
+    listed, _ = await paged(client.loom.ListArtifacts, pb.ListArtifactsRequest(), "artifacts")
+    for each in listed:
+        if each.metadata.get("session_id", "") in ("", session_id):
+            found.setdefault(each.name, []).append(each)
     return found
 
 
@@ -144,7 +143,7 @@ async def _inputs(client: Client, story: _Story, files: dict[str, list[pb.Artifa
         if not (uploads and text):
             continue
         if uploads[0].size_bytes > room:
-            lines.append(f"bring({name!r})  # treadle artifacts get {uploads[0].id}")
+            lines.append(f"bring({name!r})  # treadle artifacts export {uploads[0].id}")
             note(f"{name} is too large to embed. Put it beside the notebook.", fg="yellow")
         else:
             room -= uploads[0].size_bytes

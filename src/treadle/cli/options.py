@@ -105,6 +105,17 @@ limit_option = click.option(
 )
 
 
+def hits_option(most: int) -> Callable[[C], C]:
+    """The --limit of a search, which has one page."""
+    return click.option(
+        "--limit",
+        type=click.IntRange(1, most),
+        default=20,
+        metavar="N",
+        help="At most this many.  [default: 20]",
+    )
+
+
 def wants_json() -> bool:
     return AS_JSON in click.get_current_context().meta
 
@@ -113,16 +124,6 @@ def server_option(command: C) -> C:
     for option in reversed(_TLS_OPTIONS):
         command = _tls_option(*option)(command)
     return _address_option(_user_option(_token_option(command)))
-
-
-class ListingGroup(click.Group):
-    """A group that runs its `list` command when no other is named."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        begins_with_word = bool(args) and not args[0].startswith("-")
-        if not begins_with_word and not {*self.commands, *ctx.help_option_names} & set(args):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
 
 
 def _as_variables(

@@ -51,18 +51,21 @@ def say_bytes(data: bytes) -> None:
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line a row and nothing cut, so that ids can be copied and lines searched."""
-    from rich.cells import cell_len
-
     lines = [headings, *([_one_line(cell) or "-" for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*lines, strict=True)]
     heading, *body = (
         "  ".join(
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+            cell + " " * (width - width_of(cell)) for cell, width in zip(line, widths, strict=True)
         ).rstrip()
         for line in lines
     )
     say(heading, bold=True)
     say("\n".join(body))
+
+
+def note_rest(shown: int, total: int, things: str) -> None:
+    if shown < total:
+        note(f"These are {shown:,} of {total:,} {things}. --limit 0 lists all.")
 
 
 def say_fields(fields: Mapping[str, object]) -> None:
@@ -72,6 +75,15 @@ def say_fields(fields: Mapping[str, object]) -> None:
         if text := _one_line(value):
             say(f"{name}:".ljust(width), end="", bold=True)
             say(text)
+
+
+def width_of(text: str) -> int:
+    """In a terminal's columns."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def local_time(seconds: float) -> str:

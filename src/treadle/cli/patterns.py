@@ -3,8 +3,9 @@
 import click
 
 from treadle._proto.loom.v1 import pattern_pb2 as pb
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import TEXT, json_option, server_option
 from treadle.cli.output import note, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import click
 import grpc
 
-from treadle._proto.treadle.v1.access_pb2 import GetCallerRequest
 from treadle.cli.options import SERVER, TLS, TOKEN, USER, json_option, server_option, wants_json
 from treadle.cli.output import CommandError
 from treadle.client import DEFAULT_SERVER, CallError, Client, Tls
@@ -37,7 +36,7 @@ def _usual_address() -> str:
 class CallFailed(CommandError):
     def __init__(self, error: CallError) -> None:
         super().__init__(f"{error} {_NO_SERVER}" if error.cause == "no_server" else error.message)
-        self.error, self.code = error, grpc.StatusCode[error.code]
+        self.error = error
 
 
 @dataclass(frozen=True)
@@ -48,19 +47,19 @@ class Remote:
     token: str = field(repr=False)
     tls: Tls | bool = False
 
-    def run(self, work: Callable[[Client], Awaitable[T]]) -> T:
+    def run(self, work: Callable[[Client], Awaitable[T]], seconds: float | None = None) -> T:
         """Raises CallFailed. Ctrl-C cancels the calls under way, then raises KeyboardInterrupt."""
         try:
-            return asyncio.run(self._run(work))
+            return asyncio.run(self._run(work, seconds))
         except CallError as error:
             raise CallFailed(error) from None
 
-    async def _run(self, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def _run(self, work: Callable[[Client], Awaitable[T]], seconds: float | None) -> T:
         try:
             client = Client(self.address, user=self.user, token=self.token, tls=self.tls)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
-        async with client:
+        async with client, asyncio.timeout(seconds):
             await client.connect()
             try:
                 if self.user and self.token:
@@ -71,6 +70,8 @@ class Remote:
 
     async def _require_user(self, client: Client) -> None:
         """Or the command would act on the token's own user without a word."""
+        from treadle._proto.treadle.v1.access_pb2 import GetCallerRequest
+
         caller = await client.access.GetCaller(GetCallerRequest())
         if self.user not in (caller.user, caller.acting_as):
             raise CommandError(

@@ -5,28 +5,25 @@ from textwrap import indent
 import click
 
 from treadle._proto.treadle.v1 import deployments_pb2 as pb
+from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT, limit_option
 from treadle.cli.output import local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import paged
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
-@click.argument("name", type=NAME)
+@click.argument("name", type=NAME, shell_complete=agent_names)
 @limit_option
 @with_client
 async def history(client: Client, as_json: bool, name: str, limit: int) -> None:
     """Show which revision is live, and what became of the others."""
-    state, events = await deployment_of(client, name), list[pb.RevisionEvent]()
-    while not limit or len(events) < limit:
-        wanted = limit - len(events) if limit else 0
-        request = pb.ListRevisionsRequest(agent_id=name, limit=wanted, offset=len(events))
-        if not (page := (await client.deployments.ListRevisions(request)).events):
-            break
-        events += page
+    state, request = await deployment_of(client, name), pb.ListRevisionsRequest(agent=name)
+    events, _ = await paged(client.deployments.ListRevisions, request, "events", limit)
     if as_json:
         say_json({"deployment": state, "events": events})
         return
@@ -38,7 +35,7 @@ async def history(client: Client, as_json: bool, name: str, limit: int) -> None:
 
 
 @click.command()
-@click.argument("name", type=NAME)
+@click.argument("name", type=NAME, shell_complete=agent_names)
 @click.argument("before", metavar="[FROM]", type=TEXT, default="")
 @click.argument("after", metavar="[TO]", type=TEXT, default="")
 @with_client
@@ -48,13 +45,13 @@ async def diff(client: Client, as_json: bool, name: str, before: str, after: str
     Each is the start of a hash, `live` or `disk`. TO is `live` by default. With neither, it shows
     the newest change: what is waiting to go live, or else what last did.
     """
-    request = pb.DiffRevisionsRequest(agent_id=name, from_revision=before, to_revision=after)
+    request = pb.DiffRevisionsRequest(agent=name, from_revision=before, to_revision=after)
     found = (await client.deployments.DiffRevisions(request)).diff
     (say_json if as_json else say_diff)(found)
 
 
 @click.command()
-@click.argument("name", type=NAME)
+@click.argument("name", type=NAME, shell_complete=agent_names)
 @click.argument("revision", type=NAME, required=False)
 @with_client
 async def rollback(client: Client, as_json: bool, name: str, revision: str | None) -> None:
@@ -64,8 +61,8 @@ async def rollback(client: Client, as_json: bool, name: str, revision: str | Non
     holds, also across restarts, until the agent's file changes.
     """
     before = await deployment_of(client, name)
-    request = pb.RollBackRequest(agent_id=name, revision=revision or "")
-    state = (await client.deployments.RollBack(request)).deployment
+    request = pb.RollBackAgentRequest(agent=name, revision=revision or "")
+    state = (await client.deployments.RollBackAgent(request)).deployment
     if before.live != state.live:
         note(f"Rolled back from {before.live[:12] or 'nothing'} to {state.live[:12]}.")
     elif before.candidate:
@@ -74,16 +71,16 @@ async def rollback(client: Client, as_json: bool, name: str, revision: str | Non
 
 
 @click.command()
-@click.argument("name", type=NAME)
+@click.argument("name", type=NAME, shell_complete=agent_names)
 @with_client
 async def promote(client: Client, as_json: bool, name: str) -> None:
     """Make a canary live now, without waiting for its turns."""
-    state = (await client.deployments.Promote(pb.PromoteRequest(agent_id=name))).deployment
+    state = (await client.deployments.PromoteAgent(pb.PromoteAgentRequest(agent=name))).deployment
     (say_json if as_json else say_deployment)(state)
 
 
 async def deployment_of(client: Client, name: str) -> pb.Deployment:
-    request = pb.GetDeploymentRequest(agent_id=name)
+    request = pb.GetDeploymentRequest(agent=name)
     return (await client.deployments.GetDeployment(request)).deployment
 
 

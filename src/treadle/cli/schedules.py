@@ -8,15 +8,18 @@ import click
 
 from treadle._proto.loom.v1 import schedule_pb2 as loom
 from treadle._proto.treadle.v1 import schedules_pb2 as pb
+from treadle.cli.completion import workflow_names
 from treadle.cli.confirming import confirm, destructive
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, server_option, var_option
+from treadle.cli.options import TEXT, json_option, server_option, var_option
 from treadle.cli.output import CommandError, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import paged
 from treadle.core.text import shorten
 
-_id_argument = click.argument("reference", type=TEXT, metavar="ID")
+_id_argument = click.argument("reference", type=TEXT, metavar="ID", shell_complete=workflow_names)
 
 
 @click.group(cls=ListingGroup)
@@ -31,13 +34,8 @@ def schedules() -> None:
 @with_client
 async def list_schedules(client: Client, as_json: bool, all_users: bool) -> None:
     """List schedules with their next times, each in its own time zone."""
-    request, listed = pb.ListSchedulesRequest(all_users=all_users), list[pb.Schedule]()
-    while True:
-        page = await client.schedules.ListSchedules(request)
-        listed += page.schedules
-        if not page.next_page_token:
-            break
-        request.page_token = page.next_page_token
+    request = pb.ListSchedulesRequest(all_users=all_users)
+    listed, _ = await paged(client.schedules.ListSchedules, request, "schedules")
     if as_json:
         say_json(listed)
     elif listed:
@@ -152,8 +150,8 @@ async def delete(client: Client, as_json: bool, reference: str, dry_run: bool, y
 async def _described(
     client: Client, reference: str, times: int = 1, history: int = 1
 ) -> pb.Schedule:
-    request = pb.DescribeScheduleRequest(id=reference, times=times, history=history)
-    return (await client.schedules.DescribeSchedule(request)).schedule
+    request = pb.GetScheduleRequest(id=reference, times=times, history=history)
+    return (await client.schedules.GetSchedule(request)).schedule
 
 
 def _say_state(schedule: pb.Schedule, as_json: bool) -> None:

@@ -1,19 +1,19 @@
 """treadle sessions."""
 
-from collections.abc import AsyncIterator
 from pathlib import Path
 from textwrap import indent
 
 import click
 
 from treadle._proto.loom.v1 import session_pb2 as pb
+from treadle.cli.completion import agent_names
+from treadle.cli.deleting import delete, deleted, restore
+from treadle.cli.groups import ListingGroup
 from treadle.cli.journal_formats import FORMATS, SUFFIXES, exported
 from treadle.cli.json_output import say_json
-from treadle.cli.memory import compact, context, fork, pin, search
 from treadle.cli.notebook import notebook
 from treadle.cli.options import (
     TEXT,
-    ListingGroup,
     json_option,
     limit_option,
     output_option,
@@ -22,16 +22,17 @@ from treadle.cli.options import (
 from treadle.cli.output import (
     local_time,
     note,
+    note_rest,
     say,
     say_bytes,
     say_fields,
     say_table,
 )
-from treadle.cli.pages import history, newest_sessions
 from treadle.cli.remote import with_client
-from treadle.cli.removing import delete, deleted, restore
 from treadle.cli.saving import private_file
+from treadle.cli.session_memory import compact, context, fork, pin, search
 from treadle.client import Client
+from treadle.client.pages import paged
 
 _ROLE_COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow"}
 
@@ -46,12 +47,20 @@ def sessions() -> None:
 
 
 @sessions.command("list")
-@click.option("--agent", type=TEXT, default="", metavar="NAME", help="Only this agent's.")
+@click.option(
+    "--agent",
+    type=TEXT,
+    shell_complete=agent_names,
+    default="",
+    metavar="NAME",
+    help="Only this agent's.",
+)
 @limit_option
 @with_client
 async def list_sessions(client: Client, as_json: bool, agent: str, limit: int) -> None:
     """List sessions, newest first."""
-    listed, total = await newest_sessions(client, agent, limit or None)
+    request = pb.ListSessionsRequest(agent_id=agent)
+    listed, page = await paged(client.loom.ListSessions, request, "sessions", limit)
     if as_json:
         say_json(listed)
     elif listed:
@@ -60,8 +69,7 @@ async def list_sessions(client: Client, as_json: bool, agent: str, limit: int) -
         note(
             f"There are no sessions{f' with {agent}' if agent else ''}. `treadle chat` starts one."
         )
-    if len(listed) < total:
-        note(f"These are {len(listed):,} of {total:,} sessions. --limit 0 lists all.")
+    note_rest(len(listed), page.total_count, "sessions")
 
 
 @sessions.command()
@@ -70,11 +78,12 @@ async def list_sessions(client: Client, as_json: bool, agent: str, limit: int) -
 async def show(client: Client, as_json: bool, session_id: str) -> None:
     """Show a session's messages and tool calls."""
     session = await client.loom.GetSession(pb.GetSessionRequest(session_id=session_id))
-    messages = history(client, session_id)
+    request = pb.GetConversationHistoryRequest(session_id=session_id)
+    messages, _ = await paged(client.loom.GetConversationHistory, request, "messages")
     if as_json:
-        say_json({"session": session, "messages": [message async for message in messages]})
+        say_json({"session": session, "messages": messages})
     else:
-        await _say_transcript(session, messages)
+        _say_transcript(session, messages)
 
 
 @sessions.command()
@@ -113,7 +122,7 @@ def _cost(session: pb.Session) -> str:
     return f"${session.total_cost_usd:.4f}" if session.total_cost_usd else ""
 
 
-async def _say_transcript(session: pb.Session, messages: AsyncIterator[pb.Message]) -> None:
+def _say_transcript(session: pb.Session, messages: list[pb.Message]) -> None:
     say_fields(
         {
             "Session": session.id,
@@ -124,7 +133,7 @@ async def _say_transcript(session: pb.Session, messages: AsyncIterator[pb.Messag
             "Cost": _cost(session),
         }
     )
-    async for message in messages:
+    for message in messages:
         say(f"\n{_speaker(message)}", end="", bold=True, fg=_ROLE_COLOURS.get(message.role))
         say(f"  {local_time(message.timestamp)}  msg:{message.id}", dim=True)
         if message.content:

@@ -6,10 +6,12 @@ from pathlib import Path
 import click
 
 from treadle._proto.treadle.v1 import library_pb2 as pb
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import TEXT, json_option, server_option
 from treadle.cli.output import CommandError, note, say, say_table
-from treadle.cli.project import FOLDER
+from treadle.cli.project import dir_option
 from treadle.cli.remote import with_client
 from treadle.cli.saving import save_tree
 from treadle.client import Client
@@ -24,7 +26,14 @@ def skills() -> None:
 
 
 @skills.command("list")
-@click.option("--agent", type=TEXT, default="", metavar="NAME", help="Only this agent's.")
+@click.option(
+    "--agent",
+    type=TEXT,
+    shell_complete=agent_names,
+    default="",
+    metavar="NAME",
+    help="Only this agent's.",
+)
 @with_client
 async def list_skills(client: Client, as_json: bool, agent: str) -> None:
     """List the server's skills with the agents that have them, and any broken files."""
@@ -42,7 +51,7 @@ async def list_skills(client: Client, as_json: bool, agent: str) -> None:
 
 @skills.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--dir", "root", type=FOLDER, default=".", help="The project folder.  [default: .]")
+@dir_option
 @click.option("--force", is_flag=True, help="Replace files that differ.")
 def add(paths: tuple[Path, ...], root: Path, force: bool) -> None:
     """Check skills and copy them into skills/, where a running server finds them.

@@ -7,20 +7,28 @@ import click
 
 from treadle._proto.loom.v1 import task_pb2 as pb
 from treadle._proto.loom.v1.agent_pb2 import DecomposeStrategy
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, limit_option, server_option
-from treadle.cli.output import CommandError, local_time, note, say, say_fields, say_table
+from treadle.cli.options import TEXT, json_option, limit_option, server_option
+from treadle.cli.output import CommandError, local_time, note, note_rest, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import PAGE_SIZE, paged
 from treadle.core.text import shorten
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-_A_PAGE = 500
 _id_argument = click.argument("task_id", type=TEXT, metavar="ID")
 
 
 def _text_option(name: str, metavar: str, about: str) -> _Decorator:
     return click.option(name, type=TEXT, default="", metavar=metavar, help=about)
+
+
+def _agent_option(about: str) -> _Decorator:
+    return click.option(
+        "--agent", type=TEXT, default="", metavar="NAME", shell_complete=agent_names, help=about
+    )
 
 
 def _enum_option(name: str, enum: Any, about: str) -> _Decorator:
@@ -43,26 +51,19 @@ def tasks() -> None:
 
 
 @tasks.command("list")
+@click.argument("words", type=TEXT, nargs=-1)
 @_text_option("--board", "ID", "Only this board's.")
 @_enum_option("--status", pb.TaskStatus, "Only those in this state.")
-@_text_option("--query", "WORDS", "Only those with all these words.")
 @limit_option
 @with_client
 async def list_tasks(
-    client: Client, as_json: bool, board: str, status: Any, query: str, limit: int
+    client: Client, as_json: bool, board: str, status: Any, words: Sequence[str], limit: int
 ) -> None:
-    """List tasks, oldest first."""
-    found: list[pb.Task] = []
-    request = pb.ListTasksRequest(board_id=board, status=status, query=query)
-    while True:
-        request.limit, request.offset = limit - len(found) if limit else _A_PAGE, len(found)
-        page = await client.tasks.ListTasks(request)
-        found += page.tasks
-        if not page.tasks or len(found) >= page.total_count or len(found) == limit:
-            break
+    """List tasks, oldest first. With WORDS, those that have them all."""
+    request = pb.ListTasksRequest(board_id=board, status=status, query=" ".join(words))
+    found, page = await paged(client.tasks.ListTasks, request, "tasks", limit)
     _show(found, as_json, "There are no such tasks. `treadle tasks add` adds one.")
-    if len(found) < page.total_count:
-        note(f"These are {len(found):,} of {page.total_count:,} tasks. --limit 0 lists all.")
+    note_rest(len(found), page.total_count, "tasks")
 
 
 @tasks.command()
@@ -108,19 +109,19 @@ async def show(client: Client, as_json: bool, task_id: str) -> None:
 @_text_option("--description", "TEXT", "What is to be done.")
 @_enum_option("--priority", pb.TaskPriority, "How urgent it is.  [default: medium]")
 @_text_option("--parent", "ID", "Make it a subtask of this one.")
-@_text_option("--assign", "AGENT", "Only this agent may claim it.")
+@_agent_option("Only this agent may claim it.")
 @with_client
 async def add(
-    client: Client, as_json: bool, board: str, parent: str, assign: str, **fields: Any
+    client: Client, as_json: bool, board: str, parent: str, agent: str, **fields: Any
 ) -> None:
     """Add a task. An agent's own board has the agent's name."""
-    task = pb.Task(board_id=board, parent_id=parent, assignee_agent_id=assign, **fields)
+    task = pb.Task(board_id=board, parent_id=parent, assignee_agent_id=agent, **fields)
     _tell((await client.tasks.CreateTask(pb.CreateTaskRequest(task=task))).task, as_json)
 
 
 @tasks.command()
 @_id_argument
-@_text_option("--agent", "NAME", "For this agent.")
+@_agent_option("For this agent.")
 @_text_option("--session", "ID", "For this session, until it is deleted.")
 @with_client
 async def claim(client: Client, as_json: bool, task_id: str, agent: str, session: str) -> None:
@@ -169,11 +170,11 @@ async def depend(client: Client, as_json: bool, task_id: str, other: str, remove
 
 @tasks.command()
 @click.argument("board", type=TEXT, default="default")
-@_text_option("--agent", "NAME", "Leave out those that are assigned to other agents.")
+@_agent_option("Leave out those that are assigned to other agents.")
 @with_client
 async def ready(client: Client, as_json: bool, board: str, agent: str) -> None:
     """List up to 500 tasks that can be claimed now, the most urgent first."""
-    request = pb.GetReadyFrontRequest(board_id=board, agent_id=agent, max_results=_A_PAGE)
+    request = pb.GetReadyFrontRequest(board_id=board, agent_id=agent, max_results=PAGE_SIZE)
     _show((await client.tasks.GetReadyFront(request)).ready_tasks, as_json, "No task is ready.")
 
 
@@ -195,7 +196,7 @@ async def boards(client: Client, as_json: bool) -> None:
 
 @tasks.command()
 @click.argument("goal", type=TEXT, default="")
-@_text_option("--agent", "NAME", "Whose model plans.  [default: the default agent]")
+@_agent_option("Whose model plans.  [default: the default agent]")
 @_text_option("--board", "ID", "Where the tasks go.  [default: the parent's, or the agent's]")
 @_text_option("--parent", "ID", "Break up this task. Then GOAL is optional.")
 @_text_option("--context", "TEXT", "What else the model should know.")
@@ -226,7 +227,7 @@ async def delete(client: Client, as_json: bool, task_ids: Sequence[str]) -> None
         if not as_json:
             say(f"Deleted {task_id}.")
     if as_json:
-        say_json({"deleted": task_ids})
+        say_json([{"id": each, "deleted": True} for each in task_ids])
 
 
 def _tell(task: pb.Task, as_json: bool) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import get_args
 
 import click
-from rich.cells import cell_len
 
 from treadle._proto.loom.v1 import trace_pb2 as pb
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT
-from treadle.cli.output import counted, local_time, neutralised, note, say, say_fields
+from treadle.cli.output import counted, local_time, neutralised, note, say, say_fields, width_of
 from treadle.cli.remote import with_client
 from treadle.client import Client
 from treadle.core.entries import Outcome
@@ -58,9 +57,9 @@ async def trace(
     say_fields({"Turn": root.attributes[names.TURN], "Trace": found.id, "Began": began})
     say()
     rows = list(_in_tree_order(root, wanted))
-    width = max((cell_len(title) for title, _ in rows), default=0)
+    width = max((width_of(title) for title, _ in rows), default=0)
     for title, span in rows:
-        padding = " " * (width - cell_len(title))
+        padding = " " * (width - width_of(title))
         line = f"{title}{padding}  {_bar(span, root)} {_time(span.duration_us):>8}  {_facts(span)}"
         say(neutralised(line), bold=True, fg="red" if span.status == "error" else None)
         indent = " " * (len(title) - len(title.lstrip()) + 4)

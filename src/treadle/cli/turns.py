@@ -8,8 +8,9 @@ import click
 from treadle import events
 from treadle.cli.approvals import decide
 from treadle.cli.chat.turn_view import TurnView
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import TEXT, ListingGroup, json_option, limit_option, server_option
+from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import CommandError, local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client, Turn

@@ -5,15 +5,17 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from treadle._proto.treadle.v1 import usage_pb2 as pb
+from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, limit_option
 from treadle.cli.output import counted, local_time, note, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import paged
 
 _GROUPS = ("day", "user", "agent", "purpose", "model")
 _SUMS = ("CALLS", "FAILED", "INPUT", "OUTPUT", "CACHED", "COST")
-_DAYS, _PAGE = 30, 500
+_DAYS = 30
 
 
 def _groups(text: str) -> list[str]:
@@ -35,7 +37,7 @@ def _groups(text: str) -> list[str]:
 @click.option("--since", type=NAME, metavar="DAY", help="YYYY-MM-DD, in UTC.  [default: 30 days]")
 @click.option("--until", type=NAME, metavar="DAY", help="The last day that counts.")
 @click.option("--user", type=NAME, help="Only this user's.  [default: everyone's]")
-@click.option("--agent", type=NAME, help="Only this agent's.")
+@click.option("--agent", type=NAME, shell_complete=agent_names, help="Only this agent's.")
 @click.option("--model", type=NAME, metavar="PROVIDER/MODEL", help="Only this model's.")
 @limit_option
 @with_client
@@ -55,14 +57,7 @@ async def usage(
     request = pb.GetUsageRequest(by=groups, calls=calls, since=since, all_users=True)
     for name, value in only.items():
         setattr(request, name, value or "")
-    rows: list[pb.UsageRow] = []
-    while True:
-        request.limit = min(limit - len(rows), _PAGE) if limit else _PAGE
-        page = await client.usage.GetUsage(request)
-        rows += page.rows
-        request.offset = page.next_offset
-        if not page.next_offset or len(rows) == limit:
-            break
+    rows, page = await paged(client.usage.GetUsage, request, "rows", limit)
     if as_json:
         say_json({"since": since, "rows": rows, "total": page.total})
     elif not rows:

@@ -10,12 +10,13 @@ from treadle._proto.loom.v1 import workflow_pb2
 from treadle._proto.treadle.v1 import runs_pb2 as pb
 from treadle._proto.treadle.v1 import turns_pb2
 from treadle.cli.chat.following import follow
+from treadle.cli.completion import workflow_names
 from treadle.cli.councils import interject
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import (
     INT32_MAX,
     TEXT,
-    ListingGroup,
     json_option,
     limit_option,
     server_option,
@@ -24,25 +25,23 @@ from treadle.cli.options import (
 from treadle.cli.output import local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
+from treadle.client.pages import paged
 from treadle.core.tasks import uninterrupted
 from treadle.core.text import shorten
 
 _CANCEL_SECONDS = 10
-_name_argument = click.argument("name", type=TEXT)
+_name_argument = click.argument("name", type=TEXT, shell_complete=workflow_names)
 _id_argument = click.argument("run_id", type=TEXT, metavar="ID")
 _detach_option = click.option(
     "--detach", is_flag=True, help="Print the run's id, and leave it running."
 )
 
 
-@click.group(cls=ListingGroup)
+@click.group(cls=ListingGroup, commands=[interject])
 @server_option
 @json_option
 def workflows() -> None:
     """List, run and draw workflows, and manage their runs."""
-
-
-workflows.add_command(interject)
 
 
 @workflows.command("list")
@@ -101,14 +100,14 @@ async def retry(client: Client, as_json: bool, run_id: str, detach: bool) -> Non
 
 
 @workflows.command()
-@click.argument("name", type=TEXT, default="")
+@click.argument("name", type=TEXT, shell_complete=workflow_names, default="")
 @click.option("--all-users", is_flag=True, help="Everyone's. Reach one of them with --as.")
 @limit_option
 @with_client
 async def runs(client: Client, as_json: bool, name: str, all_users: bool, limit: int) -> None:
     """List runs, of all workflows or of one, the newest first."""
     request = pb.ListRunsRequest(workflow=name, all_users=all_users)
-    listed = await client._pages(client.runs.ListRuns, request, "runs", limit)
+    listed, _ = await paged(client.runs.ListRuns, request, "runs", limit)
     if as_json:
         say_json(listed)
     elif listed:
@@ -176,7 +175,7 @@ async def cancel(client: Client, as_json: bool, run_id: str) -> None:
 @with_client
 async def graph(client: Client, as_json: bool, name: str) -> None:
     """Print a workflow as a Mermaid flowchart."""
-    described = await client.runs.DescribeWorkflow(pb.DescribeWorkflowRequest(workflow=name))
+    described = await client.runs.GetWorkflow(pb.GetWorkflowRequest(workflow=name))
     if as_json:
         say_json(described)
     else:

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
 import grpc
@@ -14,6 +15,7 @@ from treadle import events
 from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
 from treadle.client.connection import CLOSED, DEFAULT_SERVER, LOST, Connection
+from treadle.client.pages import paged
 from treadle.client.requests import decide_request, start_request
 from treadle.client.tls import Tls
 from treadle.client.values import Approval, CallError, Decision, Turn, TurnOptions
@@ -26,7 +28,6 @@ _UNHEARD = (*_AWAY, CLOSED)  # after which a turn may go on
 _UNCONFIRMED = "The server did not confirm that the turn is cancelled, so it may go on."
 _PAUSE_SECONDS = 0.1, 0.3
 _CANCEL_SECONDS, _OVERTAKEN_SECONDS = 3, 0.25
-_PAGE = 500
 
 
 class Client(Connection):
@@ -151,7 +152,8 @@ class Client(Connection):
     ) -> list[Turn]:
         """The newest first, with their texts shortened. A limit of 0 lists all."""
         request = pb.ListTurnsRequest(session_id=session, only_open=only_open, all_users=all_users)
-        return list(map(turn_of, await self._pages(self.turns.ListTurns, request, "turns", limit)))
+        listed, _ = await paged(partial(self._call, self.turns.ListTurns), request, "turns", limit)
+        return list(map(turn_of, listed))
 
     async def list_approvals(
         self, *, session: str = "", only_open: bool = True, all_users: bool = False, limit: int = 50
@@ -160,7 +162,8 @@ class Client(Connection):
         request = approvals_pb2.ListApprovalsRequest(
             session_id=session, include_decided=not only_open, all_users=all_users
         )
-        listed = await self._pages(self.approvals.ListApprovals, request, "approvals", limit)
+        rpc = partial(self._call, self.approvals.ListApprovals)
+        listed, _ = await paged(rpc, request, "approvals", limit)
         return list(map(approval_of, listed))
 
     async def decide(
@@ -204,16 +207,6 @@ class Client(Connection):
         await asyncio.wait([task], timeout=_CANCEL_SECONDS)
         if not task.done() or task.cancelled() or not task.result():
             why.add_note(_UNCONFIRMED)
-
-    async def _pages(self, rpc: Any, request: Any, field: str, limit: int) -> list[Any]:
-        found: dict[tuple[str, str], Any] = {}  # by id, as a new one shifts the later pages
-        while True:
-            request.limit = min(limit - len(found), _PAGE) if limit else _PAGE
-            page = await self._call(rpc, request)
-            found |= {(each.user, each.id): each for each in getattr(page, field)}
-            if not page.next_offset or len(found) == limit:
-                return list(found.values())
-            request.offset = page.next_offset
 
     async def _call(self, rpc: "grpc.aio.UnaryUnaryMultiCallable[Any, T]", request: Any) -> T:
         await self.connect()

@@ -1,37 +1,41 @@
 """A connection to a server: the generated stubs, on one channel."""
 
 import asyncio
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
-from treadle._proto.loom.v1 import (
-    admin_pb2_grpc,
-    graph_memory_pb2_grpc,
-    loom_pb2_grpc,
-    task_pb2_grpc,
-)
-from treadle._proto.treadle.v1 import (
-    access_pb2_grpc,
-    agents_pb2_grpc,
-    approvals_pb2_grpc,
-    councils_pb2_grpc,
-    deployments_pb2_grpc,
-    documents_pb2_grpc,
-    library_pb2_grpc,
-    memories_pb2_grpc,
-    runs_pb2_grpc,
-    schedules_pb2_grpc,
-    sessions_pb2_grpc,
-    status_pb2_grpc,
-    store_pb2_grpc,
-    turns_pb2_grpc,
-    usage_pb2_grpc,
-)
 from treadle.client.tls import Tls, Trust, handshake_problem
 from treadle.client.values import CallError
+
+if TYPE_CHECKING:
+    from treadle._proto.loom.v1 import (
+        admin_pb2_grpc,
+        graph_memory_pb2_grpc,
+        loom_pb2_grpc,
+        task_pb2_grpc,
+    )
+    from treadle._proto.treadle.v1 import (
+        access_pb2_grpc,
+        agents_pb2_grpc,
+        approvals_pb2_grpc,
+        councils_pb2_grpc,
+        deployments_pb2_grpc,
+        documents_pb2_grpc,
+        library_pb2_grpc,
+        memories_pb2_grpc,
+        runs_pb2_grpc,
+        schedules_pb2_grpc,
+        sessions_pb2_grpc,
+        status_pb2_grpc,
+        store_pb2_grpc,
+        turns_pb2_grpc,
+        usage_pb2_grpc,
+    )
 
 DEFAULT_SERVER = "127.0.0.1:60051"
 LOST, CLOSED = "connection_lost", "client_closed"
@@ -50,8 +54,39 @@ _OPTIONS = (
 )
 
 
+def _stub(file: str) -> Any:
+    """Of the one service in a .proto file. Loaded on first use, as a command needs one or two."""
+
+    def make(connection: "Connection") -> Any:
+        module = importlib.import_module(f"treadle._proto.{file}_pb2_grpc")
+        (stub,) = (value for name, value in vars(module).items() if name.endswith("ServiceStub"))
+        return stub(connection.channel)
+
+    return cached_property(make)
+
+
 class Connection:
     """Make it inside a running event loop. The stubs raise grpc.aio.AioRpcError."""
+
+    loom: "loom_pb2_grpc.LoomServiceAsyncStub" = _stub("loom.v1.loom")
+    admin: "admin_pb2_grpc.AdminServiceAsyncStub" = _stub("loom.v1.admin")
+    graph: "graph_memory_pb2_grpc.GraphMemoryServiceAsyncStub" = _stub("loom.v1.graph_memory")
+    tasks: "task_pb2_grpc.TaskServiceAsyncStub" = _stub("loom.v1.task")
+    documents: "documents_pb2_grpc.DocumentServiceAsyncStub" = _stub("treadle.v1.documents")
+    library: "library_pb2_grpc.LibraryServiceAsyncStub" = _stub("treadle.v1.library")
+    memories: "memories_pb2_grpc.MemoryServiceAsyncStub" = _stub("treadle.v1.memories")
+    runs: "runs_pb2_grpc.RunServiceAsyncStub" = _stub("treadle.v1.runs")
+    councils: "councils_pb2_grpc.CouncilServiceAsyncStub" = _stub("treadle.v1.councils")
+    schedules: "schedules_pb2_grpc.ScheduleServiceAsyncStub" = _stub("treadle.v1.schedules")
+    access: "access_pb2_grpc.AccessServiceAsyncStub" = _stub("treadle.v1.access")
+    agents: "agents_pb2_grpc.AgentServiceAsyncStub" = _stub("treadle.v1.agents")
+    deployments: "deployments_pb2_grpc.DeploymentServiceAsyncStub" = _stub("treadle.v1.deployments")
+    sessions: "sessions_pb2_grpc.SessionServiceAsyncStub" = _stub("treadle.v1.sessions")
+    turns: "turns_pb2_grpc.TurnServiceAsyncStub" = _stub("treadle.v1.turns")
+    approvals: "approvals_pb2_grpc.ApprovalServiceAsyncStub" = _stub("treadle.v1.approvals")
+    store: "store_pb2_grpc.StoreServiceAsyncStub" = _stub("treadle.v1.store")
+    status: "status_pb2_grpc.StatusServiceAsyncStub" = _stub("treadle.v1.status")
+    usage: "usage_pb2_grpc.UsageServiceAsyncStub" = _stub("treadle.v1.usage")
 
     def __init__(self, server: str, user: str, token: str, tls: Tls | None) -> None:
         if not (token.isascii() and token.isprintable()):
@@ -59,9 +94,8 @@ class Connection:
         if not (user.isascii() and user.isprintable()):
             raise ValueError("A user's name must be printable ASCII, as gRPC metadata is.")
         self.server = server
-        named = [("x-user-id", user)] * bool(user) + [("authorization", f"Bearer {token}")] * bool(
-            token
-        )
+        identity = {"x-user-id": user, "authorization": token and f"Bearer {token}"}
+        named = [(key, value) for key, value in identity.items() if value]
         is_local = server.startswith(("127.", "localhost:", "[::1]", "unix:"))  # beyond a proxy
         options: list[tuple[str, Any]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))]
         interceptors: Any = [_UnaryAs(named), _StreamAs(named)] if named else None
@@ -74,25 +108,6 @@ class Connection:
             self.channel = grpc.aio.secure_channel(
                 server, trust.credentials, options, interceptors=interceptors
             )
-        self.loom = loom_pb2_grpc.LoomServiceStub(self.channel)
-        self.admin = admin_pb2_grpc.AdminServiceStub(self.channel)
-        self.graph = graph_memory_pb2_grpc.GraphMemoryServiceStub(self.channel)
-        self.tasks = task_pb2_grpc.TaskServiceStub(self.channel)
-        self.documents = documents_pb2_grpc.DocumentServiceStub(self.channel)
-        self.library = library_pb2_grpc.LibraryServiceStub(self.channel)
-        self.memories = memories_pb2_grpc.MemoryServiceStub(self.channel)
-        self.runs = runs_pb2_grpc.RunServiceStub(self.channel)
-        self.councils = councils_pb2_grpc.CouncilServiceStub(self.channel)
-        self.schedules = schedules_pb2_grpc.ScheduleServiceStub(self.channel)
-        self.access = access_pb2_grpc.AccessServiceStub(self.channel)
-        self.agents = agents_pb2_grpc.AgentServiceStub(self.channel)
-        self.deployments = deployments_pb2_grpc.DeploymentServiceStub(self.channel)
-        self.sessions = sessions_pb2_grpc.SessionServiceStub(self.channel)
-        self.turns = turns_pb2_grpc.TurnServiceStub(self.channel)
-        self.approvals = approvals_pb2_grpc.ApprovalServiceStub(self.channel)
-        self.store = store_pb2_grpc.StoreServiceStub(self.channel)
-        self.status = status_pb2_grpc.StatusServiceStub(self.channel)
-        self.usage = usage_pb2_grpc.UsageServiceStub(self.channel)
         self._has_connected = self._has_failed = self._is_closed = False
 
     async def connect(self) -> None:

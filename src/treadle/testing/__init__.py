@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from treadle.testing.model import Failure, ModelRequest, Reply, ScriptedModel, call, word_vector
+from treadle.testing.model import Failure, ModelRequest, Reply, ScriptedModel, call
 from treadle.testing.server import Server, ServerExited, eventually
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ __all__ = [
     "ServerExited",
     "call",
     "eventually",
-    "word_vector",
 ]
 
 

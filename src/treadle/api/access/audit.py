@@ -26,6 +26,7 @@ from treadle.store.audit import AuditStore
 
 # The fields of a request that name things, and hold no content or secret.
 _NAMING = (
+    "agent",
     "agent_id",
     "server_name",
     "session_id",

@@ -117,7 +117,7 @@ class AgentRpcs:
     async def ExportAgent(
         self, request: agents_pb2.ExportAgentRequest, call: Call
     ) -> AsyncGenerator[agents_pb2.ExportAgentResponse, None]:
-        revision = await self._registry.revision(request.agent_id)
+        revision = await self._registry.revision(request.agent)
         for path in sorted(revision.files, key=lambda path: path != revision.entry):
             yield agents_pb2.ExportAgentResponse(
                 revision=revision.digest, path=path, content=revision.files[path]

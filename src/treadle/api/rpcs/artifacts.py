@@ -111,7 +111,7 @@ class ArtifactRpcs:
             raise TreadleError(
                 Code.FAILED_PRECONDITION,
                 f"The artifact has {artifact.size:,} bytes, too many for one reply. Read it in "
-                "pieces with the request metadata artifact-offset, or `treadle artifacts get`.",
+                "pieces with the request metadata artifact-offset, or `treadle artifacts export`.",
             )
         content = await self._store.content(artifact, offset or 0, room)
         if not offset:

@@ -32,7 +32,7 @@ class DeploymentRpcs:
         self, request: pb.GetDeploymentRequest, call: Call
     ) -> pb.GetDeploymentResponse:
         await self._registry.catch_up_with_replicas()
-        slot = self._registry.find(request.agent_id)
+        slot = self._registry.find(request.agent)
         return pb.GetDeploymentResponse(deployment=await self._described(slot))
 
     async def ListRevisions(
@@ -40,7 +40,7 @@ class DeploymentRpcs:
     ) -> pb.ListRevisionsResponse:
         limit, slot = (
             page_size(request.limit, request.offset),
-            self._registry.find(request.agent_id),
+            self._registry.find(request.agent),
         )
         events = (await self._releases.store.events(slot.id))[::-1][request.offset :][:limit]
         return pb.ListRevisionsResponse(
@@ -53,19 +53,21 @@ class DeploymentRpcs:
     async def DiffRevisions(
         self, request: pb.DiffRevisionsRequest, call: Call
     ) -> pb.DiffRevisionsResponse:
-        diff = await self._releases.diff(
-            request.agent_id, request.from_revision, request.to_revision
-        )
+        diff = await self._releases.diff(request.agent, request.from_revision, request.to_revision)
         return pb.DiffRevisionsResponse(diff=_diff(diff))
 
-    async def RollBack(self, request: pb.RollBackRequest, call: Call) -> pb.RollBackResponse:
-        slot = await self._releases.roll_back(request.agent_id, request.revision, call.caller.user)
+    async def RollBackAgent(
+        self, request: pb.RollBackAgentRequest, call: Call
+    ) -> pb.RollBackAgentResponse:
+        slot = await self._releases.roll_back(request.agent, request.revision, call.caller.user)
         call.target = slot.record.revision[:12] if slot.record else ""
-        return pb.RollBackResponse(deployment=await self._described(slot))
+        return pb.RollBackAgentResponse(deployment=await self._described(slot))
 
-    async def Promote(self, request: pb.PromoteRequest, call: Call) -> pb.PromoteResponse:
-        slot = await self._releases.promote(request.agent_id, request.revision, call.caller.user)
-        return pb.PromoteResponse(deployment=await self._described(slot))
+    async def PromoteAgent(
+        self, request: pb.PromoteAgentRequest, call: Call
+    ) -> pb.PromoteAgentResponse:
+        slot = await self._releases.promote(request.agent, request.revision, call.caller.user)
+        return pb.PromoteAgentResponse(deployment=await self._described(slot))
 
     async def PlanAgent(self, request: pb.PlanAgentRequest, call: Call) -> pb.PlanAgentResponse:
         plan = await self._registry.plan(_files(request.files))

@@ -17,7 +17,7 @@ class MemoriesRpcs:
     async def ListMemories(
         self, request: pb.ListMemoriesRequest, call: Call
     ) -> pb.ListMemoriesResponse:
-        graph, _ = await self._open(call, request.agent_id)
+        graph, _ = await self._open(call, request.agent)
         wanted = await graph.filter(request.type, request.tags, request.entities)
         limit = page_size(request.limit, request.offset)
         page, total = await graph.store.memories.page(
@@ -29,7 +29,7 @@ class MemoriesRpcs:
     async def SearchMemories(
         self, request: pb.SearchMemoriesRequest, call: Call
     ) -> pb.SearchMemoriesResponse:
-        graph, _ = await self._open(call, request.agent_id)
+        graph, _ = await self._open(call, request.agent)
         if not request.query.strip():
             raise invalid("query cannot be empty. ListMemories lists all.")
         found = await graph.candidates(request.query, min_salience=0)
@@ -39,7 +39,7 @@ class MemoriesRpcs:
         )
 
     async def AddMemory(self, request: pb.AddMemoryRequest, call: Call) -> pb.AddMemoryResponse:
-        graph, _ = await self._open(call, request.agent_id, to_add=True)
+        graph, _ = await self._open(call, request.agent, to_add=True)
         draft = Draft(
             request.content,
             kind=request.type,

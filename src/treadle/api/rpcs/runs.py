@@ -62,13 +62,13 @@ class RunRpcs:
         following = request.offset + len(page)
         return pb.ListRunsResponse(runs=page, next_offset=following if following < total else 0)
 
-    async def DescribeWorkflow(
-        self, request: pb.DescribeWorkflowRequest, call: Call
-    ) -> pb.DescribeWorkflowResponse:
+    async def GetWorkflow(
+        self, request: pb.GetWorkflowRequest, call: Call
+    ) -> pb.GetWorkflowResponse:
         slot = self._engine.registry.find(await saved_for(self._engine, call, request.workflow))
         workflow = slot.live.definition.workflow if slot.live else None
         assert workflow is not None
-        return pb.DescribeWorkflowResponse(
+        return pb.GetWorkflowResponse(
             name=slot.name,
             type=workflow.flow.type,
             agents=workflow.members,

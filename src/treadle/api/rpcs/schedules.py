@@ -161,14 +161,14 @@ class ScheduleRpcs:
         )
         return ours.ListSchedulesResponse(schedules=page, next_page_token=token)
 
-    async def DescribeSchedule(
-        self, request: ours.DescribeScheduleRequest, call: Call
-    ) -> ours.DescribeScheduleResponse:
+    async def GetSchedule(
+        self, request: ours.GetScheduleRequest, call: Call
+    ) -> ours.GetScheduleResponse:
         schedule = await self._access.find(call, request.id)
         require_not_negative(times=request.times, history=request.history)
         times, entries = min(request.times or _DEFAULT_TIMES, _MAX_TIMES), request.history
         described = await self._ours(schedule, times, page_size(entries, 0))
-        return ours.DescribeScheduleResponse(schedule=described)
+        return ours.GetScheduleResponse(schedule=described)
 
     async def _change(self, schedule: Schedule, change: Callable[[Schedule], Schedule]) -> Schedule:
         now = self._keeper.clock()

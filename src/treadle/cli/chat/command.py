@@ -15,6 +15,7 @@ import click
 from treadle.cli.chat.conversation import Conversation
 from treadle.cli.chat.own_server import own_server
 from treadle.cli.chat.prompt import interact
+from treadle.cli.completion import agent_names
 from treadle.cli.options import INT32_MAX, SERVER, TEXT
 from treadle.cli.output import is_terminal, note
 from treadle.cli.project import FOLDER
@@ -27,7 +28,7 @@ _INTERRUPTED = 130
 
 
 @click.command()
-@click.argument("agent", type=TEXT, default="")
+@click.argument("agent", type=TEXT, default="", shell_complete=agent_names)
 @click.option("-m", "--message", type=TEXT, help="Send this and exit. - reads it from stdin.")
 @click.option("--session", type=TEXT, default="", metavar="ID", help="Continue or start this one.")
 @click.option(

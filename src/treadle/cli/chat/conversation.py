@@ -11,11 +11,10 @@ import grpc
 
 from treadle._proto.loom.v1.agent_pb2 import AgentInfo, GetAgentRequest
 from treadle._proto.loom.v1.session_pb2 import GetSessionRequest, Session
-from treadle.cli.agents import rejection_heading
+from treadle.cli.agents import all_agents, rejection_heading
 from treadle.cli.chat.following import follow
 from treadle.cli.json_output import say_json
 from treadle.cli.output import CommandError, counted, note
-from treadle.cli.pages import all_agents
 from treadle.cli.remote import CallFailed, Remote, aimed_at
 from treadle.client import CallError, Client, Turn
 from treadle.client.connection import LOST

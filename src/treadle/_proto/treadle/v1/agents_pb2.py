@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17treadle/v1/agents.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"/\n\x12\x45xportAgentRequest\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\"_\n\x13\x45xportAgentResponse\x12\x1a\n\x08revision\x18\x01 \x01(\tR\x08revision\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n\x07\x63ontent\x18\x03 \x01(\x0cR\x07\x63ontent2\x93\x01\n\x0c\x41gentService\x12\x82\x01\n\x0b\x45xportAgent\x12\x1e.treadle.v1.ExportAgentRequest\x1a\x1f.treadle.v1.ExportAgentResponse\"0\x9a\xa9\x1d,\x08\x03\x12(GET /treadle/v1/agents/{agent_id}:export0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17treadle/v1/agents.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"*\n\x12\x45xportAgentRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\"_\n\x13\x45xportAgentResponse\x12\x1a\n\x08revision\x18\x01 \x01(\tR\x08revision\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n\x07\x63ontent\x18\x03 \x01(\x0cR\x07\x63ontent2\x8f\x01\n\x0c\x41gentService\x12\x7f\n\x0b\x45xportAgent\x12\x1e.treadle.v1.ExportAgentRequest\x1a\x1f.treadle.v1.ExportAgentResponse\"-\x9a\xa9\x1d)\x08\x03\x12%GET /treadle/v1/agents/{agent}:export0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,11 +33,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle._proto.treadle.v1.a
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_AGENTSERVICE'].methods_by_name['ExportAgent']._loaded_options = None
-  _globals['_AGENTSERVICE'].methods_by_name['ExportAgent']._serialized_options = b'\232\251\035,\010\003\022(GET /treadle/v1/agents/{agent_id}:export'
+  _globals['_AGENTSERVICE'].methods_by_name['ExportAgent']._serialized_options = b'\232\251\035)\010\003\022%GET /treadle/v1/agents/{agent}:export'
   _globals['_EXPORTAGENTREQUEST']._serialized_start=65
-  _globals['_EXPORTAGENTREQUEST']._serialized_end=112
-  _globals['_EXPORTAGENTRESPONSE']._serialized_start=114
-  _globals['_EXPORTAGENTRESPONSE']._serialized_end=209
-  _globals['_AGENTSERVICE']._serialized_start=212
-  _globals['_AGENTSERVICE']._serialized_end=359
+  _globals['_EXPORTAGENTREQUEST']._serialized_end=107
+  _globals['_EXPORTAGENTRESPONSE']._serialized_start=109
+  _globals['_EXPORTAGENTRESPONSE']._serialized_end=204
+  _globals['_AGENTSERVICE']._serialized_start=207
+  _globals['_AGENTSERVICE']._serialized_end=350
 # @@protoc_insertion_point(module_scope)

@@ -20,17 +20,17 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class ExportAgentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    AGENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
     """The agent's id or name."""
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

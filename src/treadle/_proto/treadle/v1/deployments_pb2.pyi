@@ -229,17 +229,17 @@ Global___Deployment: _TypeAlias = Deployment  # noqa: Y015
 class GetDeploymentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    AGENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
     """The agent's id or name."""
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -269,23 +269,23 @@ Global___GetDeploymentResponse: _TypeAlias = GetDeploymentResponse  # noqa: Y015
 class ListRevisionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     limit: _builtins.int
     """Default 50, and at most 500."""
     offset: _builtins.int
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         limit: _builtins.int = ...,
         offset: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "limit", b"limit", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "limit", b"limit", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -349,10 +349,10 @@ Global___ListRevisionsResponse: _TypeAlias = ListRevisionsResponse  # noqa: Y015
 class DiffRevisionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     FROM_REVISION_FIELD_NUMBER: _builtins.int
     TO_REVISION_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     from_revision: _builtins.str
     """With neither given: from the live revision to the candidate, or else to the file if that
     differs, or else from the revision before to the live one. One alone is compared with the live
@@ -362,13 +362,13 @@ class DiffRevisionsRequest(_message.Message):
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         from_revision: _builtins.str = ...,
         to_revision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "from_revision", b"from_revision", "to_revision", b"to_revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "from_revision", b"from_revision", "to_revision", b"to_revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -454,30 +454,30 @@ class DiffRevisionsResponse(_message.Message):
 Global___DiffRevisionsResponse: _TypeAlias = DiffRevisionsResponse  # noqa: Y015
 
 @_typing.final
-class RollBackRequest(_message.Message):
+class RollBackAgentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     revision: _builtins.str
     """One that has been live. By default the candidate is dropped, or else the one before goes live."""
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         revision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RollBackRequest: _TypeAlias = RollBackRequest  # noqa: Y015
+Global___RollBackAgentRequest: _TypeAlias = RollBackAgentRequest  # noqa: Y015
 
 @_typing.final
-class RollBackResponse(_message.Message):
+class RollBackAgentResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
@@ -494,33 +494,33 @@ class RollBackResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RollBackResponse: _TypeAlias = RollBackResponse  # noqa: Y015
+Global___RollBackAgentResponse: _TypeAlias = RollBackAgentResponse  # noqa: Y015
 
 @_typing.final
-class PromoteRequest(_message.Message):
+class PromoteAgentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     revision: _builtins.str
     """If it is given, no other is promoted."""
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         revision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PromoteRequest: _TypeAlias = PromoteRequest  # noqa: Y015
+Global___PromoteAgentRequest: _TypeAlias = PromoteAgentRequest  # noqa: Y015
 
 @_typing.final
-class PromoteResponse(_message.Message):
+class PromoteAgentResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
@@ -537,7 +537,7 @@ class PromoteResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PromoteResponse: _TypeAlias = PromoteResponse  # noqa: Y015
+Global___PromoteAgentResponse: _TypeAlias = PromoteAgentResponse  # noqa: Y015
 
 @_typing.final
 class PlanAgentRequest(_message.Message):

@@ -51,15 +51,15 @@ class DeploymentServiceStub:
                 request_serializer=treadle_dot_v1_dot_deployments__pb2.DiffRevisionsRequest.SerializeToString,
                 response_deserializer=treadle_dot_v1_dot_deployments__pb2.DiffRevisionsResponse.FromString,
                 _registered_method=True)
-        self.RollBack = channel.unary_unary(
-                '/treadle.v1.DeploymentService/RollBack',
-                request_serializer=treadle_dot_v1_dot_deployments__pb2.RollBackRequest.SerializeToString,
-                response_deserializer=treadle_dot_v1_dot_deployments__pb2.RollBackResponse.FromString,
+        self.RollBackAgent = channel.unary_unary(
+                '/treadle.v1.DeploymentService/RollBackAgent',
+                request_serializer=treadle_dot_v1_dot_deployments__pb2.RollBackAgentRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_deployments__pb2.RollBackAgentResponse.FromString,
                 _registered_method=True)
-        self.Promote = channel.unary_unary(
-                '/treadle.v1.DeploymentService/Promote',
-                request_serializer=treadle_dot_v1_dot_deployments__pb2.PromoteRequest.SerializeToString,
-                response_deserializer=treadle_dot_v1_dot_deployments__pb2.PromoteResponse.FromString,
+        self.PromoteAgent = channel.unary_unary(
+                '/treadle.v1.DeploymentService/PromoteAgent',
+                request_serializer=treadle_dot_v1_dot_deployments__pb2.PromoteAgentRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_deployments__pb2.PromoteAgentResponse.FromString,
                 _registered_method=True)
         self.PlanAgent = channel.unary_unary(
                 '/treadle.v1.DeploymentService/PlanAgent',
@@ -104,14 +104,14 @@ class DeploymentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RollBack(self, request, context):
+    def RollBackAgent(self, request, context):
         """Makes an earlier revision live at once. That holds until the agent's file changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Promote(self, request, context):
+    def PromoteAgent(self, request, context):
         """Ends a canary by making it live.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -157,15 +157,15 @@ def add_DeploymentServiceServicer_to_server(servicer, server):
                     request_deserializer=treadle_dot_v1_dot_deployments__pb2.DiffRevisionsRequest.FromString,
                     response_serializer=treadle_dot_v1_dot_deployments__pb2.DiffRevisionsResponse.SerializeToString,
             ),
-            'RollBack': grpc.unary_unary_rpc_method_handler(
-                    servicer.RollBack,
-                    request_deserializer=treadle_dot_v1_dot_deployments__pb2.RollBackRequest.FromString,
-                    response_serializer=treadle_dot_v1_dot_deployments__pb2.RollBackResponse.SerializeToString,
+            'RollBackAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollBackAgent,
+                    request_deserializer=treadle_dot_v1_dot_deployments__pb2.RollBackAgentRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_deployments__pb2.RollBackAgentResponse.SerializeToString,
             ),
-            'Promote': grpc.unary_unary_rpc_method_handler(
-                    servicer.Promote,
-                    request_deserializer=treadle_dot_v1_dot_deployments__pb2.PromoteRequest.FromString,
-                    response_serializer=treadle_dot_v1_dot_deployments__pb2.PromoteResponse.SerializeToString,
+            'PromoteAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromoteAgent,
+                    request_deserializer=treadle_dot_v1_dot_deployments__pb2.PromoteAgentRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_deployments__pb2.PromoteAgentResponse.SerializeToString,
             ),
             'PlanAgent': grpc.unary_unary_rpc_method_handler(
                     servicer.PlanAgent,
@@ -277,7 +277,7 @@ class DeploymentService:
             _registered_method=True)
 
     @staticmethod
-    def RollBack(request,
+    def RollBackAgent(request,
             target,
             options=(),
             channel_credentials=None,
@@ -290,9 +290,9 @@ class DeploymentService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/treadle.v1.DeploymentService/RollBack',
-            treadle_dot_v1_dot_deployments__pb2.RollBackRequest.SerializeToString,
-            treadle_dot_v1_dot_deployments__pb2.RollBackResponse.FromString,
+            '/treadle.v1.DeploymentService/RollBackAgent',
+            treadle_dot_v1_dot_deployments__pb2.RollBackAgentRequest.SerializeToString,
+            treadle_dot_v1_dot_deployments__pb2.RollBackAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -304,7 +304,7 @@ class DeploymentService:
             _registered_method=True)
 
     @staticmethod
-    def Promote(request,
+    def PromoteAgent(request,
             target,
             options=(),
             channel_credentials=None,
@@ -317,9 +317,9 @@ class DeploymentService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/treadle.v1.DeploymentService/Promote',
-            treadle_dot_v1_dot_deployments__pb2.PromoteRequest.SerializeToString,
-            treadle_dot_v1_dot_deployments__pb2.PromoteResponse.FromString,
+            '/treadle.v1.DeploymentService/PromoteAgent',
+            treadle_dot_v1_dot_deployments__pb2.PromoteAgentRequest.SerializeToString,
+            treadle_dot_v1_dot_deployments__pb2.PromoteAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

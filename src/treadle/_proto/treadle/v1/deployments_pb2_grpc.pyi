@@ -41,9 +41,9 @@ class DeploymentServiceStub:
     """What became of each revision, the newest first."""
     DiffRevisions: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.DiffRevisionsRequest, _deployments_pb2.DiffRevisionsResponse]
     """Compares two revisions, with no variable expanded."""
-    RollBack: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.RollBackRequest, _deployments_pb2.RollBackResponse]
+    RollBackAgent: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.RollBackAgentRequest, _deployments_pb2.RollBackAgentResponse]
     """Makes an earlier revision live at once. That holds until the agent's file changes."""
-    Promote: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.PromoteRequest, _deployments_pb2.PromoteResponse]
+    PromoteAgent: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.PromoteAgentRequest, _deployments_pb2.PromoteAgentResponse]
     """Ends a canary by making it live."""
     PlanAgent: _grpc.UnaryUnaryMultiCallable[_deployments_pb2.PlanAgentRequest, _deployments_pb2.PlanAgentResponse]
     """Builds an agent from files, and deploys nothing."""
@@ -65,9 +65,9 @@ class DeploymentServiceAsyncStub(DeploymentServiceStub):
     """What became of each revision, the newest first."""
     DiffRevisions: _aio.UnaryUnaryMultiCallable[_deployments_pb2.DiffRevisionsRequest, _deployments_pb2.DiffRevisionsResponse]  # type: ignore[assignment]
     """Compares two revisions, with no variable expanded."""
-    RollBack: _aio.UnaryUnaryMultiCallable[_deployments_pb2.RollBackRequest, _deployments_pb2.RollBackResponse]  # type: ignore[assignment]
+    RollBackAgent: _aio.UnaryUnaryMultiCallable[_deployments_pb2.RollBackAgentRequest, _deployments_pb2.RollBackAgentResponse]  # type: ignore[assignment]
     """Makes an earlier revision live at once. That holds until the agent's file changes."""
-    Promote: _aio.UnaryUnaryMultiCallable[_deployments_pb2.PromoteRequest, _deployments_pb2.PromoteResponse]  # type: ignore[assignment]
+    PromoteAgent: _aio.UnaryUnaryMultiCallable[_deployments_pb2.PromoteAgentRequest, _deployments_pb2.PromoteAgentResponse]  # type: ignore[assignment]
     """Ends a canary by making it live."""
     PlanAgent: _aio.UnaryUnaryMultiCallable[_deployments_pb2.PlanAgentRequest, _deployments_pb2.PlanAgentResponse]  # type: ignore[assignment]
     """Builds an agent from files, and deploys nothing."""
@@ -106,19 +106,19 @@ class DeploymentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Compares two revisions, with no variable expanded."""
 
     @_abc_1.abstractmethod
-    def RollBack(
+    def RollBackAgent(
         self,
-        request: _deployments_pb2.RollBackRequest,
+        request: _deployments_pb2.RollBackAgentRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_deployments_pb2.RollBackResponse, _abc.Awaitable[_deployments_pb2.RollBackResponse]]:
+    ) -> _typing.Union[_deployments_pb2.RollBackAgentResponse, _abc.Awaitable[_deployments_pb2.RollBackAgentResponse]]:
         """Makes an earlier revision live at once. That holds until the agent's file changes."""
 
     @_abc_1.abstractmethod
-    def Promote(
+    def PromoteAgent(
         self,
-        request: _deployments_pb2.PromoteRequest,
+        request: _deployments_pb2.PromoteAgentRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_deployments_pb2.PromoteResponse, _abc.Awaitable[_deployments_pb2.PromoteResponse]]:
+    ) -> _typing.Union[_deployments_pb2.PromoteAgentResponse, _abc.Awaitable[_deployments_pb2.PromoteAgentResponse]]:
         """Ends a canary by making it live."""
 
     @_abc_1.abstractmethod

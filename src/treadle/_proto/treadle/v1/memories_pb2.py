@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from treadle._proto.treadle.v1 import options_pb2 as treadle_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/memories.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xa5\x03\n\x06Memory\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x18\n\x07summary\x18\x03 \x01(\tR\x07summary\x12\x12\n\x04type\x18\x04 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x05 \x03(\tR\x04tags\x12\x1d\n\nevent_date\x18\x06 \x01(\tR\teventDate\x12\x16\n\x06source\x18\x07 \x01(\tR\x06source\x12\x1d\n\nsession_id\x18\x08 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\t \x01(\rR\x07message\x12\x1a\n\x08salience\x18\n \x01(\x02R\x08salience\x12\x14\n\x05state\x18\x0b \x01(\tR\x05state\x12\x1f\n\x0breplaced_by\x18\x0c \x01(\tR\nreplacedBy\x12\x1d\n\ncreated_at\x18\r \x01(\x01R\tcreatedAt\x12\x1d\n\nexpires_at\x18\x0e \x01(\x01R\texpiresAt\x12\x18\n\x07recalls\x18\x0f \x01(\x05R\x07recalls\x12\x14\n\x05score\x18\x10 \x01(\x02R\x05score\"\xcd\x01\n\x13ListMemoriesRequest\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\x12\x12\n\x04type\x18\x02 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x03 \x03(\tR\x04tags\x12\x1a\n\x08\x65ntities\x18\x04 \x03(\tR\x08\x65ntities\x12)\n\x10include_replaced\x18\x05 \x01(\x08R\x0fincludeReplaced\x12\x14\n\x05limit\x18\x06 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x07 \x01(\x05R\x06offset\"g\n\x14ListMemoriesResponse\x12.\n\x08memories\x18\x01 \x03(\x0b\x32\x12.treadle.v1.MemoryR\x08memories\x12\x1f\n\x0btotal_count\x18\x02 \x01(\x05R\ntotalCount\"^\n\x15SearchMemoriesRequest\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\x12\x14\n\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\"H\n\x16SearchMemoriesResponse\x12.\n\x08memories\x18\x01 \x03(\x0b\x32\x12.treadle.v1.MemoryR\x08memories\"\xe6\x01\n\x10\x41\x64\x64MemoryRequest\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x1d\n\nevent_date\x18\x03 \x01(\tR\teventDate\x12\x12\n\x04type\x18\x04 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x05 \x03(\tR\x04tags\x12\x1a\n\x08\x65ntities\x18\x06 \x03(\tR\x08\x65ntities\x12\x1a\n\x08salience\x18\x07 \x01(\x02R\x08salience\x12\x1e\n\nsupersedes\x18\x08 \x03(\tR\nsupersedes\"?\n\x11\x41\x64\x64MemoryResponse\x12*\n\x06memory\x18\x01 \x01(\x0b\x32\x12.treadle.v1.MemoryR\x06memory\"\x13\n\x11GetProfileRequest\"G\n\x12GetProfileResponse\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n\nupdated_at\x18\x02 \x01(\x01R\tupdatedAt\"\'\n\x11SetProfileRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\"G\n\x12SetProfileResponse\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n\nupdated_at\x18\x02 \x01(\x01R\tupdatedAt2\xd0\x04\n\rMemoryService\x12s\n\x0cListMemories\x12\x1f.treadle.v1.ListMemoriesRequest\x1a .treadle.v1.ListMemoriesResponse\" \x9a\xa9\x1d\x1c\x08\x01\x12\x18GET /treadle/v1/memories\x12\x80\x01\n\x0eSearchMemories\x12!.treadle.v1.SearchMemoriesRequest\x1a\".treadle.v1.SearchMemoriesResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fGET /treadle/v1/memories:search\x12k\n\tAddMemory\x12\x1c.treadle.v1.AddMemoryRequest\x1a\x1d.treadle.v1.AddMemoryResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19POST /treadle/v1/memories\x12l\n\nGetProfile\x12\x1d.treadle.v1.GetProfileRequest\x1a\x1e.treadle.v1.GetProfileResponse\"\x1f\x9a\xa9\x1d\x1b\x08\x01\x12\x17GET /treadle/v1/profile\x12l\n\nSetProfile\x12\x1d.treadle.v1.SetProfileRequest\x1a\x1e.treadle.v1.SetProfileResponse\"\x1f\x9a\xa9\x1d\x1b\x08\x01\x12\x17PUT /treadle/v1/profileb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19treadle/v1/memories.proto\x12\ntreadle.v1\x1a\x18treadle/v1/options.proto\"\xa5\x03\n\x06Memory\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x18\n\x07summary\x18\x03 \x01(\tR\x07summary\x12\x12\n\x04type\x18\x04 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x05 \x03(\tR\x04tags\x12\x1d\n\nevent_date\x18\x06 \x01(\tR\teventDate\x12\x16\n\x06source\x18\x07 \x01(\tR\x06source\x12\x1d\n\nsession_id\x18\x08 \x01(\tR\tsessionId\x12\x18\n\x07message\x18\t \x01(\rR\x07message\x12\x1a\n\x08salience\x18\n \x01(\x02R\x08salience\x12\x14\n\x05state\x18\x0b \x01(\tR\x05state\x12\x1f\n\x0breplaced_by\x18\x0c \x01(\tR\nreplacedBy\x12\x1d\n\ncreated_at\x18\r \x01(\x01R\tcreatedAt\x12\x1d\n\nexpires_at\x18\x0e \x01(\x01R\texpiresAt\x12\x18\n\x07recalls\x18\x0f \x01(\x05R\x07recalls\x12\x14\n\x05score\x18\x10 \x01(\x02R\x05score\"\xc8\x01\n\x13ListMemoriesRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x12\n\x04type\x18\x02 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x03 \x03(\tR\x04tags\x12\x1a\n\x08\x65ntities\x18\x04 \x03(\tR\x08\x65ntities\x12)\n\x10include_replaced\x18\x05 \x01(\x08R\x0fincludeReplaced\x12\x14\n\x05limit\x18\x06 \x01(\x05R\x05limit\x12\x16\n\x06offset\x18\x07 \x01(\x05R\x06offset\"g\n\x14ListMemoriesResponse\x12.\n\x08memories\x18\x01 \x03(\x0b\x32\x12.treadle.v1.MemoryR\x08memories\x12\x1f\n\x0btotal_count\x18\x02 \x01(\x05R\ntotalCount\"Y\n\x15SearchMemoriesRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x14\n\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n\x05limit\x18\x03 \x01(\x05R\x05limit\"H\n\x16SearchMemoriesResponse\x12.\n\x08memories\x18\x01 \x03(\x0b\x32\x12.treadle.v1.MemoryR\x08memories\"\xe1\x01\n\x10\x41\x64\x64MemoryRequest\x12\x14\n\x05\x61gent\x18\x01 \x01(\tR\x05\x61gent\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x1d\n\nevent_date\x18\x03 \x01(\tR\teventDate\x12\x12\n\x04type\x18\x04 \x01(\tR\x04type\x12\x12\n\x04tags\x18\x05 \x03(\tR\x04tags\x12\x1a\n\x08\x65ntities\x18\x06 \x03(\tR\x08\x65ntities\x12\x1a\n\x08salience\x18\x07 \x01(\x02R\x08salience\x12\x1e\n\nsupersedes\x18\x08 \x03(\tR\nsupersedes\"?\n\x11\x41\x64\x64MemoryResponse\x12*\n\x06memory\x18\x01 \x01(\x0b\x32\x12.treadle.v1.MemoryR\x06memory\"\x13\n\x11GetProfileRequest\"G\n\x12GetProfileResponse\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n\nupdated_at\x18\x02 \x01(\x01R\tupdatedAt\"\'\n\x11SetProfileRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\"G\n\x12SetProfileResponse\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n\nupdated_at\x18\x02 \x01(\x01R\tupdatedAt2\xd0\x04\n\rMemoryService\x12s\n\x0cListMemories\x12\x1f.treadle.v1.ListMemoriesRequest\x1a .treadle.v1.ListMemoriesResponse\" \x9a\xa9\x1d\x1c\x08\x01\x12\x18GET /treadle/v1/memories\x12\x80\x01\n\x0eSearchMemories\x12!.treadle.v1.SearchMemoriesRequest\x1a\".treadle.v1.SearchMemoriesResponse\"\'\x9a\xa9\x1d#\x08\x01\x12\x1fGET /treadle/v1/memories:search\x12k\n\tAddMemory\x12\x1c.treadle.v1.AddMemoryRequest\x1a\x1d.treadle.v1.AddMemoryResponse\"!\x9a\xa9\x1d\x1d\x08\x01\x12\x19POST /treadle/v1/memories\x12l\n\nGetProfile\x12\x1d.treadle.v1.GetProfileRequest\x1a\x1e.treadle.v1.GetProfileResponse\"\x1f\x9a\xa9\x1d\x1b\x08\x01\x12\x17GET /treadle/v1/profile\x12l\n\nSetProfile\x12\x1d.treadle.v1.SetProfileRequest\x1a\x1e.treadle.v1.SetProfileResponse\"\x1f\x9a\xa9\x1d\x1b\x08\x01\x12\x17PUT /treadle/v1/profileb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,25 +45,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MEMORY']._serialized_start=68
   _globals['_MEMORY']._serialized_end=489
   _globals['_LISTMEMORIESREQUEST']._serialized_start=492
-  _globals['_LISTMEMORIESREQUEST']._serialized_end=697
-  _globals['_LISTMEMORIESRESPONSE']._serialized_start=699
-  _globals['_LISTMEMORIESRESPONSE']._serialized_end=802
-  _globals['_SEARCHMEMORIESREQUEST']._serialized_start=804
-  _globals['_SEARCHMEMORIESREQUEST']._serialized_end=898
-  _globals['_SEARCHMEMORIESRESPONSE']._serialized_start=900
-  _globals['_SEARCHMEMORIESRESPONSE']._serialized_end=972
-  _globals['_ADDMEMORYREQUEST']._serialized_start=975
-  _globals['_ADDMEMORYREQUEST']._serialized_end=1205
-  _globals['_ADDMEMORYRESPONSE']._serialized_start=1207
-  _globals['_ADDMEMORYRESPONSE']._serialized_end=1270
-  _globals['_GETPROFILEREQUEST']._serialized_start=1272
-  _globals['_GETPROFILEREQUEST']._serialized_end=1291
-  _globals['_GETPROFILERESPONSE']._serialized_start=1293
-  _globals['_GETPROFILERESPONSE']._serialized_end=1364
-  _globals['_SETPROFILEREQUEST']._serialized_start=1366
-  _globals['_SETPROFILEREQUEST']._serialized_end=1405
-  _globals['_SETPROFILERESPONSE']._serialized_start=1407
-  _globals['_SETPROFILERESPONSE']._serialized_end=1478
-  _globals['_MEMORYSERVICE']._serialized_start=1481
-  _globals['_MEMORYSERVICE']._serialized_end=2073
+  _globals['_LISTMEMORIESREQUEST']._serialized_end=692
+  _globals['_LISTMEMORIESRESPONSE']._serialized_start=694
+  _globals['_LISTMEMORIESRESPONSE']._serialized_end=797
+  _globals['_SEARCHMEMORIESREQUEST']._serialized_start=799
+  _globals['_SEARCHMEMORIESREQUEST']._serialized_end=888
+  _globals['_SEARCHMEMORIESRESPONSE']._serialized_start=890
+  _globals['_SEARCHMEMORIESRESPONSE']._serialized_end=962
+  _globals['_ADDMEMORYREQUEST']._serialized_start=965
+  _globals['_ADDMEMORYREQUEST']._serialized_end=1190
+  _globals['_ADDMEMORYRESPONSE']._serialized_start=1192
+  _globals['_ADDMEMORYRESPONSE']._serialized_end=1255
+  _globals['_GETPROFILEREQUEST']._serialized_start=1257
+  _globals['_GETPROFILEREQUEST']._serialized_end=1276
+  _globals['_GETPROFILERESPONSE']._serialized_start=1278
+  _globals['_GETPROFILERESPONSE']._serialized_end=1349
+  _globals['_SETPROFILEREQUEST']._serialized_start=1351
+  _globals['_SETPROFILEREQUEST']._serialized_end=1390
+  _globals['_SETPROFILERESPONSE']._serialized_start=1392
+  _globals['_SETPROFILERESPONSE']._serialized_end=1463
+  _globals['_MEMORYSERVICE']._serialized_start=1466
+  _globals['_MEMORYSERVICE']._serialized_end=2058
 # @@protoc_insertion_point(module_scope)

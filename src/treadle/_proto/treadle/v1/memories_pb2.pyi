@@ -95,14 +95,14 @@ Global___Memory: _TypeAlias = Memory  # noqa: Y015
 class ListMemoriesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
     ENTITIES_FIELD_NUMBER: _builtins.int
     INCLUDE_REPLACED_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     """An id or a name. Default: the default agent."""
     type: _builtins.str
     include_replaced: _builtins.bool
@@ -120,7 +120,7 @@ class ListMemoriesRequest(_message.Message):
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         type: _builtins.str = ...,
         tags: _abc.Iterable[_builtins.str] | None = ...,
         entities: _abc.Iterable[_builtins.str] | None = ...,
@@ -130,7 +130,7 @@ class ListMemoriesRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "entities", b"entities", "include_replaced", b"include_replaced", "limit", b"limit", "offset", b"offset", "tags", b"tags", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "entities", b"entities", "include_replaced", b"include_replaced", "limit", b"limit", "offset", b"offset", "tags", b"tags", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -163,22 +163,22 @@ Global___ListMemoriesResponse: _TypeAlias = ListMemoriesResponse  # noqa: Y015
 class SearchMemoriesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     query: _builtins.str
     limit: _builtins.int
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         query: _builtins.str = ...,
         limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "limit", b"limit", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "limit", b"limit", "query", b"query"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,7 +208,7 @@ Global___SearchMemoriesResponse: _TypeAlias = SearchMemoriesResponse  # noqa: Y0
 class AddMemoryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     EVENT_DATE_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
@@ -216,7 +216,7 @@ class AddMemoryRequest(_message.Message):
     ENTITIES_FIELD_NUMBER: _builtins.int
     SALIENCE_FIELD_NUMBER: _builtins.int
     SUPERSEDES_FIELD_NUMBER: _builtins.int
-    agent_id: _builtins.str
+    agent: _builtins.str
     content: _builtins.str
     event_date: _builtins.str
     """YYYY-MM-DD. Default: today, in UTC."""
@@ -236,7 +236,7 @@ class AddMemoryRequest(_message.Message):
     def __init__(
         self,
         *,
-        agent_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
         content: _builtins.str = ...,
         event_date: _builtins.str = ...,
         type: _builtins.str = ...,
@@ -247,7 +247,7 @@ class AddMemoryRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "content", b"content", "entities", b"entities", "event_date", b"event_date", "salience", b"salience", "supersedes", b"supersedes", "tags", b"tags", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "content", b"content", "entities", b"entities", "event_date", b"event_date", "salience", b"salience", "supersedes", b"supersedes", "tags", b"tags", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

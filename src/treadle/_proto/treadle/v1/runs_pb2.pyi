@@ -382,7 +382,7 @@ class ListRunsResponse(_message.Message):
 Global___ListRunsResponse: _TypeAlias = ListRunsResponse  # noqa: Y015
 
 @_typing.final
-class DescribeWorkflowRequest(_message.Message):
+class GetWorkflowRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKFLOW_FIELD_NUMBER: _builtins.int
@@ -398,10 +398,10 @@ class DescribeWorkflowRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeWorkflowRequest: _TypeAlias = DescribeWorkflowRequest  # noqa: Y015
+Global___GetWorkflowRequest: _TypeAlias = GetWorkflowRequest  # noqa: Y015
 
 @_typing.final
-class DescribeWorkflowResponse(_message.Message):
+class GetWorkflowResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
@@ -434,4 +434,4 @@ class DescribeWorkflowResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeWorkflowResponse: _TypeAlias = DescribeWorkflowResponse  # noqa: Y015
+Global___GetWorkflowResponse: _TypeAlias = GetWorkflowResponse  # noqa: Y015

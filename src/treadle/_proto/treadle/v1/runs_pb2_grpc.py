@@ -55,10 +55,10 @@ class RunServiceStub:
                 request_serializer=treadle_dot_v1_dot_runs__pb2.ListRunsRequest.SerializeToString,
                 response_deserializer=treadle_dot_v1_dot_runs__pb2.ListRunsResponse.FromString,
                 _registered_method=True)
-        self.DescribeWorkflow = channel.unary_unary(
-                '/treadle.v1.RunService/DescribeWorkflow',
-                request_serializer=treadle_dot_v1_dot_runs__pb2.DescribeWorkflowRequest.SerializeToString,
-                response_deserializer=treadle_dot_v1_dot_runs__pb2.DescribeWorkflowResponse.FromString,
+        self.GetWorkflow = channel.unary_unary(
+                '/treadle.v1.RunService/GetWorkflow',
+                request_serializer=treadle_dot_v1_dot_runs__pb2.GetWorkflowRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_runs__pb2.GetWorkflowResponse.FromString,
                 _registered_method=True)
 
 
@@ -94,7 +94,7 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def DescribeWorkflow(self, request, context):
+    def GetWorkflow(self, request, context):
         """Returns what a saved workflow needs, and its shape.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -124,10 +124,10 @@ def add_RunServiceServicer_to_server(servicer, server):
                     request_deserializer=treadle_dot_v1_dot_runs__pb2.ListRunsRequest.FromString,
                     response_serializer=treadle_dot_v1_dot_runs__pb2.ListRunsResponse.SerializeToString,
             ),
-            'DescribeWorkflow': grpc.unary_unary_rpc_method_handler(
-                    servicer.DescribeWorkflow,
-                    request_deserializer=treadle_dot_v1_dot_runs__pb2.DescribeWorkflowRequest.FromString,
-                    response_serializer=treadle_dot_v1_dot_runs__pb2.DescribeWorkflowResponse.SerializeToString,
+            'GetWorkflow': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetWorkflow,
+                    request_deserializer=treadle_dot_v1_dot_runs__pb2.GetWorkflowRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_runs__pb2.GetWorkflowResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -250,7 +250,7 @@ class RunService:
             _registered_method=True)
 
     @staticmethod
-    def DescribeWorkflow(request,
+    def GetWorkflow(request,
             target,
             options=(),
             channel_credentials=None,
@@ -263,9 +263,9 @@ class RunService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/treadle.v1.RunService/DescribeWorkflow',
-            treadle_dot_v1_dot_runs__pb2.DescribeWorkflowRequest.SerializeToString,
-            treadle_dot_v1_dot_runs__pb2.DescribeWorkflowResponse.FromString,
+            '/treadle.v1.RunService/GetWorkflow',
+            treadle_dot_v1_dot_runs__pb2.GetWorkflowRequest.SerializeToString,
+            treadle_dot_v1_dot_runs__pb2.GetWorkflowResponse.FromString,
             options,
             channel_credentials,
             insecure,

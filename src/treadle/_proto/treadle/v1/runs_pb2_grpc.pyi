@@ -41,7 +41,7 @@ class RunServiceStub:
     """Returns one run as it is now, with its steps."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]
     """Lists runs, the newest first, without their steps."""
-    DescribeWorkflow: _grpc.UnaryUnaryMultiCallable[_runs_pb2.DescribeWorkflowRequest, _runs_pb2.DescribeWorkflowResponse]
+    GetWorkflow: _grpc.UnaryUnaryMultiCallable[_runs_pb2.GetWorkflowRequest, _runs_pb2.GetWorkflowResponse]
     """Returns what a saved workflow needs, and its shape."""
 
 @_typing.type_check_only
@@ -57,7 +57,7 @@ class RunServiceAsyncStub(RunServiceStub):
     """Returns one run as it is now, with its steps."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Lists runs, the newest first, without their steps."""
-    DescribeWorkflow: _aio.UnaryUnaryMultiCallable[_runs_pb2.DescribeWorkflowRequest, _runs_pb2.DescribeWorkflowResponse]  # type: ignore[assignment]
+    GetWorkflow: _aio.UnaryUnaryMultiCallable[_runs_pb2.GetWorkflowRequest, _runs_pb2.GetWorkflowResponse]  # type: ignore[assignment]
     """Returns what a saved workflow needs, and its shape."""
 
 class RunServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -96,11 +96,11 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists runs, the newest first, without their steps."""
 
     @_abc_1.abstractmethod
-    def DescribeWorkflow(
+    def GetWorkflow(
         self,
-        request: _runs_pb2.DescribeWorkflowRequest,
+        request: _runs_pb2.GetWorkflowRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_runs_pb2.DescribeWorkflowResponse, _abc.Awaitable[_runs_pb2.DescribeWorkflowResponse]]:
+    ) -> _typing.Union[_runs_pb2.GetWorkflowResponse, _abc.Awaitable[_runs_pb2.GetWorkflowResponse]]:
         """Returns what a saved workflow needs, and its shape."""
 
 def add_RunServiceServicer_to_server(servicer: RunServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

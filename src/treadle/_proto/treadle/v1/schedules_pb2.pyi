@@ -238,7 +238,7 @@ class ListSchedulesResponse(_message.Message):
 Global___ListSchedulesResponse: _TypeAlias = ListSchedulesResponse  # noqa: Y015
 
 @_typing.final
-class DescribeScheduleRequest(_message.Message):
+class GetScheduleRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -263,10 +263,10 @@ class DescribeScheduleRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeScheduleRequest: _TypeAlias = DescribeScheduleRequest  # noqa: Y015
+Global___GetScheduleRequest: _TypeAlias = GetScheduleRequest  # noqa: Y015
 
 @_typing.final
-class DescribeScheduleResponse(_message.Message):
+class GetScheduleResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCHEDULE_FIELD_NUMBER: _builtins.int
@@ -283,4 +283,4 @@ class DescribeScheduleResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeScheduleResponse: _TypeAlias = DescribeScheduleResponse  # noqa: Y015
+Global___GetScheduleResponse: _TypeAlias = GetScheduleResponse  # noqa: Y015

@@ -40,10 +40,10 @@ class ScheduleServiceStub:
                 request_serializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesRequest.SerializeToString,
                 response_deserializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesResponse.FromString,
                 _registered_method=True)
-        self.DescribeSchedule = channel.unary_unary(
-                '/treadle.v1.ScheduleService/DescribeSchedule',
-                request_serializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.SerializeToString,
-                response_deserializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.FromString,
+        self.GetSchedule = channel.unary_unary(
+                '/treadle.v1.ScheduleService/GetSchedule',
+                request_serializer=treadle_dot_v1_dot_schedules__pb2.GetScheduleRequest.SerializeToString,
+                response_deserializer=treadle_dot_v1_dot_schedules__pb2.GetScheduleResponse.FromString,
                 _registered_method=True)
 
 
@@ -58,7 +58,7 @@ class ScheduleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def DescribeSchedule(self, request, context):
+    def GetSchedule(self, request, context):
         """Returns one schedule, with its next times and its history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -73,10 +73,10 @@ def add_ScheduleServiceServicer_to_server(servicer, server):
                     request_deserializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesRequest.FromString,
                     response_serializer=treadle_dot_v1_dot_schedules__pb2.ListSchedulesResponse.SerializeToString,
             ),
-            'DescribeSchedule': grpc.unary_unary_rpc_method_handler(
-                    servicer.DescribeSchedule,
-                    request_deserializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.FromString,
-                    response_serializer=treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.SerializeToString,
+            'GetSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSchedule,
+                    request_deserializer=treadle_dot_v1_dot_schedules__pb2.GetScheduleRequest.FromString,
+                    response_serializer=treadle_dot_v1_dot_schedules__pb2.GetScheduleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -118,7 +118,7 @@ class ScheduleService:
             _registered_method=True)
 
     @staticmethod
-    def DescribeSchedule(request,
+    def GetSchedule(request,
             target,
             options=(),
             channel_credentials=None,
@@ -131,9 +131,9 @@ class ScheduleService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/treadle.v1.ScheduleService/DescribeSchedule',
-            treadle_dot_v1_dot_schedules__pb2.DescribeScheduleRequest.SerializeToString,
-            treadle_dot_v1_dot_schedules__pb2.DescribeScheduleResponse.FromString,
+            '/treadle.v1.ScheduleService/GetSchedule',
+            treadle_dot_v1_dot_schedules__pb2.GetScheduleRequest.SerializeToString,
+            treadle_dot_v1_dot_schedules__pb2.GetScheduleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,7 +35,7 @@ class ScheduleServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ScheduleServiceAsyncStub: ...
     ListSchedules: _grpc.UnaryUnaryMultiCallable[_schedules_pb2.ListSchedulesRequest, _schedules_pb2.ListSchedulesResponse]
     """Lists schedules by id, each with its next time and the latest entry of its history."""
-    DescribeSchedule: _grpc.UnaryUnaryMultiCallable[_schedules_pb2.DescribeScheduleRequest, _schedules_pb2.DescribeScheduleResponse]
+    GetSchedule: _grpc.UnaryUnaryMultiCallable[_schedules_pb2.GetScheduleRequest, _schedules_pb2.GetScheduleResponse]
     """Returns one schedule, with its next times and its history."""
 
 @_typing.type_check_only
@@ -45,7 +45,7 @@ class ScheduleServiceAsyncStub(ScheduleServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListSchedules: _aio.UnaryUnaryMultiCallable[_schedules_pb2.ListSchedulesRequest, _schedules_pb2.ListSchedulesResponse]  # type: ignore[assignment]
     """Lists schedules by id, each with its next time and the latest entry of its history."""
-    DescribeSchedule: _aio.UnaryUnaryMultiCallable[_schedules_pb2.DescribeScheduleRequest, _schedules_pb2.DescribeScheduleResponse]  # type: ignore[assignment]
+    GetSchedule: _aio.UnaryUnaryMultiCallable[_schedules_pb2.GetScheduleRequest, _schedules_pb2.GetScheduleResponse]  # type: ignore[assignment]
     """Returns one schedule, with its next times and its history."""
 
 class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -60,11 +60,11 @@ class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists schedules by id, each with its next time and the latest entry of its history."""
 
     @_abc_1.abstractmethod
-    def DescribeSchedule(
+    def GetSchedule(
         self,
-        request: _schedules_pb2.DescribeScheduleRequest,
+        request: _schedules_pb2.GetScheduleRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_schedules_pb2.DescribeScheduleResponse, _abc.Awaitable[_schedules_pb2.DescribeScheduleResponse]]:
+    ) -> _typing.Union[_schedules_pb2.GetScheduleResponse, _abc.Awaitable[_schedules_pb2.GetScheduleResponse]]:
         """Returns one schedule, with its next times and its history."""
 
 def add_ScheduleServiceServicer_to_server(servicer: ScheduleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

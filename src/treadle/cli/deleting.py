@@ -14,30 +14,21 @@ from treadle.cli.output import counted, local_time, note, say, say_table
 from treadle.cli.remote import CallFailed, Remote, with_client, with_remote
 from treadle.client import Client
 
-_user_option = click.option("--user", type=NAME, help="Whose.  [default: default-user]")
 _purge_option = click.option("--purge", is_flag=True, help="Leave no time to restore.")
 
 
 @click.command()
 @click.argument("session_ids", type=NAME, nargs=-1, required=True, metavar="ID...")
-@_user_option
 @_purge_option
 @destructive
 @with_remote
 def delete(
-    remote: Remote,
-    session_ids: tuple[str, ...],
-    user: str | None,
-    purge: bool,
-    dry_run: bool,
-    yes: bool,
+    remote: Remote, session_ids: tuple[str, ...], purge: bool, dry_run: bool, yes: bool
 ) -> None:
     """Delete sessions: for good, unless the server keeps deleted ones for a time."""
 
     def remove(session_id: str, *, dry_run: bool) -> pb.Removal:
-        request = pb.RemoveSessionRequest(
-            session_id=session_id, user=user or "", purge=purge, dry_run=dry_run
-        )
+        request = pb.RemoveSessionRequest(session_id=session_id, purge=purge, dry_run=dry_run)
         return remote.run(lambda client: client.store.RemoveSession(request)).removal
 
     wanted = found = list(dict.fromkeys(session_ids))
@@ -59,11 +50,10 @@ def delete(
 
 
 @click.command()
-@_user_option
 @with_client
-async def deleted(client: Client, as_json: bool, user: str | None) -> None:
+async def deleted(client: Client, as_json: bool) -> None:
     """List the deleted sessions that can still be restored."""
-    request = pb.ListDeletedSessionsRequest(user=user or "")
+    request = pb.ListDeletedSessionsRequest()
     listed = [each async for each in client.store.ListDeletedSessions(request)]
     if as_json:
         say_json(listed)
@@ -79,13 +69,10 @@ async def deleted(client: Client, as_json: bool, user: str | None) -> None:
 
 @click.command()
 @click.argument("session_id", type=NAME, metavar="ID")
-@_user_option
 @with_client
-async def restore(client: Client, as_json: bool, session_id: str, user: str | None) -> None:
+async def restore(client: Client, as_json: bool, session_id: str) -> None:
     """Bring a deleted session back."""
-    await client.store.RestoreSession(
-        pb.RestoreSessionRequest(session_id=session_id, user=user or "")
-    )
+    await client.store.RestoreSession(pb.RestoreSessionRequest(session_id=session_id))
     if as_json:
         say_json({"id": session_id, "restored": True})
     else:
@@ -136,7 +123,7 @@ def erase(remote: Remote, user: str, dry_run: bool, yes: bool) -> None:
     """Purge all of a user's sessions and artifacts, through the running server."""
 
     async def call(client: Client, dry_run: bool) -> pb.Removal:
-        request = pb.EraseUserRequest(user=user or "", dry_run=dry_run)
+        request = pb.EraseUserRequest(user=user, dry_run=dry_run)
         return (await client.store.EraseUser(request)).removal
 
     removal = _remove_many(remote, call, dry_run, yes)
@@ -178,7 +165,7 @@ def _each(
             yield session_id, remove(session_id)
         except CallFailed as failure:
             failure.show()
-            if failure.code.name == "UNAVAILABLE":
+            if failure.error.code == "UNAVAILABLE":
                 return
 
 
