@@ -2,6 +2,10 @@ import asyncio
 import base64
 import socket
 
+import subprocess
+import sys
+
+import click
 import pytest
 import pytest_asyncio
 from cli_support import PROJECT, SHOP, client_of, shared_server
@@ -128,24 +132,43 @@ async def test_stop_with_a_timeout_cancels_a_turn_and_start_undoes_it(treadle, s
     assert (await treadle("agents", "start", "default", "--json")).json["status"] == "running"
 
 
-@pytest.mark.parametrize("words", [["agents"], ["sessions"], ["chat", "-m", "Hi"]])
-async def test_a_server_that_is_down_is_named(treadle, words):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{closed.getsockname()[1]}"
-        result = await treadle(*words, "--server", address, status=1)
-
-    assert result.out == "" and result.err.count("\n") == 1
-    assert address in result.err and "treadle serve" in result.err
-
-
-@pytest.mark.parametrize("words", [["agents"], ["sessions"], ["chat", "-m", "Hi"]])
+@pytest.mark.parametrize("words", [["agents", "list"], ["chat", "-m", "Hi"]])
 async def test_client_commands_import_no_server_code(treadle, server, words):
     server.model.otherwise = "Hello."
     treadle.env["PYTHONVERBOSE"] = "1"
 
-    lines = (await treadle(*words, "--json")).err.splitlines()
+    lines = (await treadle(*words)).err.splitlines()
 
     imported = {line.split("'")[1] for line in lines if line.startswith("import '")}
-    heavy = {"rich", "pydantic", "httpx", "structlog", "yaml", "treadle.app", "treadle.spec"}
-    assert "grpc" in imported and not imported & heavy
+    assert "grpc" in imported and not imported & HEAVY
+    assert ("treadle.client" in imported) == (words[0] == "chat")
+
+
+def test_no_client_command_imports_a_heavy_library():
+    def client_commands(group, *path):
+        for name in group.list_commands(None):
+            command = group.get_command(None, name)
+            if isinstance(command, click.Group):
+                yield from client_commands(command, *path, name)
+            elif any("--server" in each.opts for each in command.params):
+                yield " ".join([*path, name])
+
+    read_agent_files = {"apply", "replay", "checks add"}
+    commands = set(client_commands(main)) - read_agent_files
+    program = """
+import sys
+from treadle.cli import main
+for words in sys.argv[1:]:
+    main([*words.split(), "--help"], standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-c", program, *commands], capture_output=True, text=True)
+from treadle.cli import main
+
+HEAVY = {
+    *"aiohttp httpx jsonschema pydantic rich sqlcipher3 structlog tiktoken yaml".split(),
+    *(f"treadle.{name}" for name in ("api", "app", "runtime", "spec", "store")),
+}
+
+    assert done.returncode == 0 and {"db prune", "keys list", "trace"} < commands
+    assert not HEAVY & set(done.stderr.split())

@@ -1,5 +1,6 @@
 """The treadle command."""
 
+import gc
 import importlib
 import os
 import re
@@ -54,6 +55,14 @@ class _Treadle(LazyGroup):
         if "_TREADLE_COMPLETE" in os.environ:
             importlib.import_module("treadle.cli.bash")  # which registers itself with click
         return super().main(*arguments, **options)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        gc.disable()  # imports make many objects and no garbage
+        try:
+            return super().get_command(ctx, cmd_name)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -22,11 +22,10 @@ from treadle.cli.output import (
     say_fields,
     say_table,
 )
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.revisions import diff, history, promote, rollback
 from treadle.cli.saving import save_tree
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.connection import Connection, paged
 
 
 @click.group(cls=ListingGroup, commands=[history, diff, rollback, promote])
@@ -37,16 +36,16 @@ def agents() -> None:
 
 
 @agents.command("list")
-@with_client
-async def list_agents(client: Client, as_json: bool) -> None:
+@with_connection
+async def list_agents(client: Connection, as_json: bool) -> None:
     """List the agents, with any errors and warnings in their files."""
     _say_list(await all_agents(client), as_json)
 
 
 @agents.command()
 @click.argument("name", type=TEXT, shell_complete=agent_names)
-@with_client
-async def show(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def show(client: Connection, as_json: bool, name: str) -> None:
     """Show an agent's state and prompt."""
     agent = await client.loom.GetAgent(pb.GetAgentRequest(agent_id=name))
     if as_json:
@@ -85,9 +84,9 @@ async def show(client: Client, as_json: bool, name: str) -> None:
     help="Write every file of the revision here: also templates, prompts and tools.",
 )
 @click.option("--force", is_flag=True, help="With --to, replace files that differ.")
-@with_client
+@with_connection
 async def export(
-    client: Client, as_json: bool, name: str, folder: Path | None, force: bool
+    client: Connection, as_json: bool, name: str, folder: Path | None, force: bool
 ) -> None:
     """Print the file of an agent's live revision, as it was saved.
 
@@ -106,8 +105,8 @@ async def export(
 
 @agents.command()
 @click.argument("name", type=TEXT, shell_complete=agent_names)
-@with_client
-async def start(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def start(client: Connection, as_json: bool, name: str) -> None:
     """Let a stopped agent take calls again."""
     _say_state(await client.loom.StartAgent(pb.StartAgentRequest(agent_id=name)), as_json)
 
@@ -120,8 +119,8 @@ async def start(client: Client, as_json: bool, name: str) -> None:
     metavar="SECONDS",
     help="Wait this long for running turns, then cancel them.  [default: leave them to finish]",
 )
-@with_client
-async def stop(client: Client, as_json: bool, name: str, timeout: int | None) -> None:
+@with_connection
+async def stop(client: Connection, as_json: bool, name: str, timeout: int | None) -> None:
     """Make an agent refuse calls, until it is started again."""
     request = pb.StopAgentRequest(agent_id=name, timeout_seconds=timeout or 0)
     _say_state(await client.loom.StopAgent(request), as_json)
@@ -129,8 +128,8 @@ async def stop(client: Client, as_json: bool, name: str, timeout: int | None) ->
 
 @agents.command()
 @click.argument("name", type=TEXT, shell_complete=agent_names, required=False)
-@with_client
-async def reload(client: Client, as_json: bool, name: str | None) -> None:
+@with_connection
+async def reload(client: Connection, as_json: bool, name: str | None) -> None:
     """Build an agent, or all of them, from disk again. Saving a file does this too.
 
     An agent that was rolled back, or changed by RPC, goes back to its file only if it is named.
@@ -147,12 +146,12 @@ async def reload(client: Client, as_json: bool, name: str | None) -> None:
         raise CommandError(f"Could not reload: {', '.join(rejected)}.")
 
 
-async def all_agents(client: Client) -> list[pb.AgentInfo]:
+async def all_agents(client: Connection) -> list[pb.AgentInfo]:
     listed, _ = await paged(client.loom.ListAgents, pb.ListAgentsRequest(), "agents")
     return listed
 
 
-async def _reload_folder(client: Client) -> None:
+async def _reload_folder(client: Connection) -> None:
     """Reloading any one agent makes the server build the whole folder again."""
     as_on_disk = (
         each

@@ -9,9 +9,9 @@ from treadle._proto.treadle.v1 import deployments_pb2 as pb
 from treadle.cli.bundle import file_argument, planned, root_option
 from treadle.cli.json_output import say_json
 from treadle.cli.output import CommandError, note, say
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.revisions import canary_text, deployment_of, say_diff
-from treadle.client import Client
+from treadle.connection import Connection
 
 _LOOK_SECONDS = 0.25
 
@@ -27,9 +27,9 @@ _LOOK_SECONDS = 0.25
     help="Wait no longer than this. Implies --wait.  [default: 600]",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and stop.")
-@with_client
+@with_connection
 async def apply(
-    client: Client,
+    client: Connection,
     as_json: bool,
     file: Path,
     root: Path | None,
@@ -72,7 +72,7 @@ def _is_on_its_way(state: pb.Deployment, revision: str) -> bool:
 
 
 async def _outcome(
-    client: Client, state: pb.Deployment, revision: str, seconds: float
+    client: Connection, state: pb.Deployment, revision: str, seconds: float
 ) -> pb.Deployment:
     loop, told = asyncio.get_running_loop(), None
     deadline = loop.time() + seconds

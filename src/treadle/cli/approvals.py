@@ -11,7 +11,7 @@ from treadle.cli.output import local_time, note, say, say_table
 from treadle.cli.remote import aimed_at, with_client
 from treadle.client import Approval, Client
 from treadle.client.values import Decision
-from treadle.core.entries import GATE_TOOL
+from treadle.core.tool_names import GATE_TOOL
 
 _id_argument = click.argument("approval_id", type=TEXT, metavar="ID")
 

@@ -21,10 +21,9 @@ from treadle.cli.options import (
     server_option,
 )
 from treadle.cli.output import CommandError, local_time, note, note_rest, say, say_bytes, say_table
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.saving import private_file
-from treadle.client import Client
-from treadle.client.pages import PAGE_SIZE, paged
+from treadle.connection import PAGE_SIZE, Connection, paged
 from treadle.core.text import well_formed
 
 Metadata = tuple[tuple[str, str], ...]
@@ -57,9 +56,14 @@ def artifacts() -> None:
 @click.option("--tag", "tags", type=TEXT, multiple=True, help="Only those with this tag.")
 @click.option("--deleted", is_flag=True, help="Also the deleted ones that are not purged yet.")
 @limit_option
-@with_client
+@with_connection
 async def list_artifacts(
-    client: Client, as_json: bool, session: Metadata, tags: Sequence[str], deleted: bool, limit: int
+    client: Connection,
+    as_json: bool,
+    session: Metadata,
+    tags: Sequence[str],
+    deleted: bool,
+    limit: int,
 ) -> None:
     """List artifacts, newest first."""
     request = pb.ListArtifactsRequest(tags=tags, include_deleted=deleted)
@@ -73,9 +77,9 @@ async def list_artifacts(
 @click.argument("words", type=TEXT, nargs=-1, required=True)
 @_session_option
 @hits_option(PAGE_SIZE)
-@with_client
+@with_connection
 async def search(
-    client: Client, as_json: bool, words: Sequence[str], session: Metadata, limit: int
+    client: Connection, as_json: bool, words: Sequence[str], session: Metadata, limit: int
 ) -> None:
     """Find artifacts by name, purpose, tags and text."""
     request = pb.SearchArtifactsRequest(query=" ".join(words), limit=limit)
@@ -89,9 +93,9 @@ async def search(
 @click.option("--purpose", type=TEXT, default="", help="What it is for.")
 @click.option("--tag", "tags", type=TEXT, multiple=True, help="A label. Give it again for more.")
 @_session_option
-@with_client
+@with_connection
 async def add(
-    client: Client,
+    client: Connection,
     as_json: bool,
     file: BinaryIO,
     name: str,
@@ -126,9 +130,9 @@ async def add(
 @click.argument("reference", type=TEXT, metavar="ID_OR_NAME")
 @output_option
 @_session_option
-@with_client
+@with_connection
 async def export(
-    client: Client, as_json: bool, reference: str, output: Path, session: Metadata
+    client: Connection, as_json: bool, reference: str, output: Path, session: Metadata
 ) -> None:
     """Print or save an artifact's content. --json prints its details."""
     artifact = await _find(client, reference, session)
@@ -148,9 +152,9 @@ async def export(
 @click.argument("references", type=TEXT, nargs=-1, required=True, metavar="ID_OR_NAME...")
 @click.option("--purge", is_flag=True, help="Erase it now, not after artifacts.keep_deleted_days.")
 @_session_option
-@with_client
+@with_connection
 async def delete(
-    client: Client, as_json: bool, references: Sequence[str], purge: bool, session: Metadata
+    client: Connection, as_json: bool, references: Sequence[str], purge: bool, session: Metadata
 ) -> None:
     """Delete artifacts. If one is not found, none is deleted."""
     found = [await _find(client, each, session) for each in dict.fromkeys(references)]
@@ -164,7 +168,7 @@ async def delete(
         say_json([{"id": each, "deleted": True} for each in wanted])
 
 
-async def _find(client: Client, reference: str, session: Metadata) -> pb.Artifact:
+async def _find(client: Connection, reference: str, session: Metadata) -> pb.Artifact:
     try:
         reply = await client.loom.GetArtifact(pb.GetArtifactRequest(id=reference))
     except grpc.aio.AioRpcError as error:
@@ -175,7 +179,7 @@ async def _find(client: Client, reference: str, session: Metadata) -> pb.Artifac
     return reply.artifact
 
 
-async def pieces_of(client: Client, artifact: pb.Artifact) -> AsyncIterator[bytes]:
+async def pieces_of(client: Connection, artifact: pb.Artifact) -> AsyncIterator[bytes]:
     request = pb.GetArtifactContentRequest(id=artifact.id, encoding="text")
     offset, digest = 0, hashlib.sha256()
     while offset < artifact.size_bytes:

@@ -7,17 +7,18 @@ from treadle.cli.json_output import say_json
 from treadle.cli.keys import role_name
 from treadle.cli.options import NAME, limit_option
 from treadle.cli.output import local_time, note, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 
 
 @click.command()
 @click.option("--user", type=NAME, help="Only what this user did.")
 @click.option("--refused", is_flag=True, help="Only calls that were refused.")
 @limit_option
-@with_client
-async def audit(client: Client, as_json: bool, user: str | None, refused: bool, limit: int) -> None:
+@with_connection
+async def audit(
+    client: Connection, as_json: bool, user: str | None, refused: bool, limit: int
+) -> None:
     """Show who changed what, and who was refused, newest first."""
     request = pb.ListAuditEventsRequest(user=user or "", only_refused=refused)
     events, _ = await paged(client.access.ListAuditEvents, request, "events", limit)
@@ -30,8 +31,8 @@ async def audit(client: Client, as_json: bool, user: str | None, refused: bool, 
 
 
 @click.command()
-@with_client
-async def whoami(client: Client, as_json: bool) -> None:
+@with_connection
+async def whoami(client: Connection, as_json: bool) -> None:
     """Show who the server takes you for."""
     caller = await client.access.GetCaller(pb.GetCallerRequest())
     if as_json:

@@ -8,7 +8,7 @@ import click
 
 from treadle._proto.treadle.v1 import deployments_pb2 as pb
 from treadle.cli.output import CommandError, note
-from treadle.client import Client
+from treadle.connection import Connection
 from treadle.registry.folder import DEFINITION_FOLDERS, files_under, read_bounded
 from treadle.spec.layouts import parse_file
 from treadle.spec.library import PATTERNS, SKILLS
@@ -28,7 +28,7 @@ root_option = click.option(
 
 
 async def planned(
-    client: Client, file: Path, root: Path | None
+    client: Connection, file: Path, root: Path | None
 ) -> tuple[list[pb.AgentFile], pb.PlanAgentResponse]:
     """The server says which files it looks for, and gets those that are here. Exits on errors."""
     root, entry = _placed(file, root)

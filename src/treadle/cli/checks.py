@@ -11,10 +11,10 @@ from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, server_option
 from treadle.cli.output import CommandError, note, say
 from treadle.cli.project import dir_option
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.revisions import deployment_of
 from treadle.cli.saving import writing
-from treadle.client import Client
+from treadle.connection import Connection
 from treadle.core.text import shorten
 from treadle.core.tool import OF_THE_SESSION
 from treadle.spec import yaml_patch
@@ -50,9 +50,9 @@ def checks() -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Print the case, and change no file.")
 @dir_option
-@with_client
+@with_connection
 async def add(
-    client: Client,
+    client: Connection,
     as_json: bool,
     session: str,
     name: str | None,

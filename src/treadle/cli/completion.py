@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from treadle.cli.remote import chosen_remote
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.connection import Connection, paged
 
 _SECONDS = 1
 
@@ -14,7 +13,7 @@ _SECONDS = 1
 def agent_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from treadle._proto.loom.v1.agent_pb2 import ListAgentsRequest
 
-    async def names(client: Client) -> list[str]:
+    async def names(client: Connection) -> list[str]:
         agents, _ = await paged(client.loom.ListAgents, ListAgentsRequest(), "agents")
         return [each.name for each in agents]
 
@@ -24,7 +23,7 @@ def agent_names(context: click.Context, parameter: click.Parameter, typed: str) 
 def workflow_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from treadle._proto.loom.v1.workflow_pb2 import ListWorkflowsRequest
 
-    async def names(client: Client) -> list[str]:
+    async def names(client: Connection) -> list[str]:
         listed = await client.loom.ListWorkflows(ListWorkflowsRequest())
         return [each.name for each in listed.workflows]
 
@@ -32,7 +31,7 @@ def workflow_names(context: click.Context, parameter: click.Parameter, typed: st
 
 
 def _offered(
-    context: click.Context, names: Callable[[Client], Awaitable[list[str]]], typed: str
+    context: click.Context, names: Callable[[Connection], Awaitable[list[str]]], typed: str
 ) -> list[str]:
     """Nothing without a server: an error would be printed into the line that is being typed."""
     try:

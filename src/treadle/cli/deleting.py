@@ -11,8 +11,8 @@ from treadle.cli.confirming import confirm, destructive, will_ask
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME
 from treadle.cli.output import counted, local_time, note, say, say_table
-from treadle.cli.remote import CallFailed, Remote, with_client, with_remote
-from treadle.client import Client
+from treadle.cli.remote import CallFailed, Remote, with_connection, with_remote
+from treadle.connection import Connection
 
 _purge_option = click.option("--purge", is_flag=True, help="Leave no time to restore.")
 
@@ -50,8 +50,8 @@ def delete(
 
 
 @click.command()
-@with_client
-async def deleted(client: Client, as_json: bool) -> None:
+@with_connection
+async def deleted(client: Connection, as_json: bool) -> None:
     """List the deleted sessions that can still be restored."""
     request = pb.ListDeletedSessionsRequest()
     listed = [each async for each in client.store.ListDeletedSessions(request)]
@@ -69,8 +69,8 @@ async def deleted(client: Client, as_json: bool) -> None:
 
 @click.command()
 @click.argument("session_id", type=NAME, metavar="ID")
-@with_client
-async def restore(client: Client, as_json: bool, session_id: str) -> None:
+@with_connection
+async def restore(client: Connection, as_json: bool, session_id: str) -> None:
     """Bring a deleted session back."""
     await client.store.RestoreSession(pb.RestoreSessionRequest(session_id=session_id))
     if as_json:
@@ -104,7 +104,7 @@ def prune(
     if bool(idle_days) == deleted:
         raise click.UsageError("Give either --idle-days or --deleted.")
 
-    async def call(client: Client, dry_run: bool) -> pb.Removal:
+    async def call(client: Connection, dry_run: bool) -> pb.Removal:
         request = pb.PruneSessionsRequest(user=user or "", purge=purge, dry_run=dry_run)
         if idle_days:
             request.idle_days = idle_days
@@ -122,7 +122,7 @@ def prune(
 def erase(remote: Remote, user: str, dry_run: bool, yes: bool) -> None:
     """Purge all of a user's sessions and artifacts, through the running server."""
 
-    async def call(client: Client, dry_run: bool) -> pb.Removal:
+    async def call(client: Connection, dry_run: bool) -> pb.Removal:
         request = pb.EraseUserRequest(user=user, dry_run=dry_run)
         return (await client.store.EraseUser(request)).removal
 
@@ -137,7 +137,10 @@ def erase(remote: Remote, user: str, dry_run: bool, yes: bool) -> None:
 
 
 def _remove_many(
-    remote: Remote, call: Callable[[Client, bool], Awaitable[pb.Removal]], dry_run: bool, yes: bool
+    remote: Remote,
+    call: Callable[[Connection, bool], Awaitable[pb.Removal]],
+    dry_run: bool,
+    yes: bool,
 ) -> pb.Removal:
     if not dry_run and will_ask(yes):
         plan = remote.run(lambda client: call(client, True))

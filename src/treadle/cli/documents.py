@@ -14,9 +14,8 @@ from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import CommandError, counted, is_terminal, note, say, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 
 Status = pb.GetDocumentStatusResponse
 _POLL_SECONDS = 0.2
@@ -40,8 +39,8 @@ def documents() -> None:
 @documents.command()
 @_agent_argument
 @click.option("--force", is_flag=True, help="Read and embed every file again, changed or not.")
-@with_client
-async def index(client: Client, as_json: bool, agent: str, force: bool) -> None:
+@with_connection
+async def index(client: Connection, as_json: bool, agent: str, force: bool) -> None:
     """Look for changes now, and show the progress. Ctrl-C leaves the server indexing.
 
     The exit code is 1 if the store or the embedding model holds it up.
@@ -61,8 +60,8 @@ async def index(client: Client, as_json: bool, agent: str, force: bool) -> None:
 
 @documents.command()
 @_agent_argument
-@with_client
-async def status(client: Client, as_json: bool, agent: str) -> None:
+@with_connection
+async def status(client: Connection, as_json: bool, agent: str) -> None:
     """Say how far the indexing is, and what is wrong."""
     request = pb.GetDocumentStatusRequest(agent=agent)
     _say_status(await client.documents.GetDocumentStatus(request), as_json)
@@ -73,9 +72,9 @@ async def status(client: Client, as_json: bool, agent: str) -> None:
 @_path_option
 @_type_option
 @limit_option
-@with_client
+@with_connection
 async def list_documents(
-    client: Client, as_json: bool, agent: str, path: str, kind: str, limit: int
+    client: Connection, as_json: bool, agent: str, path: str, kind: str, limit: int
 ) -> None:
     """List the files, with what is wrong with each."""
     request = pb.ListDocumentsRequest(agent=agent, path=path, type=kind)
@@ -99,9 +98,9 @@ async def list_documents(
 @click.option("--where", type=TEXT, multiple=True, metavar="KEY=VALUE", help="Only this metadata.")
 @click.option("--limit", type=click.IntRange(1, 50), metavar="N", help="[default: the agent's]")
 @click.option("--min-score", type=click.FloatRange(0, 1), help="[default: the agent's]")
-@with_client
+@with_connection
 async def search(
-    client: Client,
+    client: Connection,
     as_json: bool,
     agent: str,
     words: tuple[str, ...],

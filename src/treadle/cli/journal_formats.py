@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from treadle._proto.treadle.v1.sessions_pb2 import ExportSessionRequest
-from treadle.client import Client
+from treadle.connection import Connection
 
 SUFFIXES = {".jsonl": "jsonl", ".json": "json", ".md": "markdown", ".ipynb": "ipynb"}
 FORMATS = tuple(SUFFIXES.values())
 
 
-async def exported(client: Client, session_id: str, form: str) -> AsyncIterator[bytes]:
+async def exported(client: Connection, session_id: str, form: str) -> AsyncIterator[bytes]:
     """Yields nothing before the server has found the session."""
     opening, separator, closing = {
         "jsonl": (b"", b"", b""),
@@ -27,7 +27,7 @@ async def exported(client: Client, session_id: str, form: str) -> AsyncIterator[
     yield (opening if is_first else b"") + closing
 
 
-async def journal_lines(client: Client, session_id: str) -> AsyncIterator[bytes]:
+async def journal_lines(client: Connection, session_id: str) -> AsyncIterator[bytes]:
     unfinished = bytearray()
     async for piece in client.sessions.ExportSession(ExportSessionRequest(session_id=session_id)):
         *ends, rest = piece.data.split(b"\n")

@@ -6,7 +6,6 @@ import json
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from treadle.cli.output import say
@@ -21,6 +20,8 @@ def _plain(message: Any) -> Any:
     if dataclasses.is_dataclass(message):
         return vars(message)
     if message.DESCRIPTOR.full_name.startswith("google.protobuf."):
+        from google.protobuf.json_format import MessageToDict
+
         return MessageToDict(message)
     return {field.name: _field(message, field) for field in message.DESCRIPTOR.fields}
 

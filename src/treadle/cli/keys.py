@@ -14,9 +14,9 @@ from treadle.cli.json_output import say_json
 from treadle.cli.key_desk import Desk, with_desk
 from treadle.cli.options import INT32_MAX, NAME, TEXT, json_option, server_option
 from treadle.cli.output import local_time, note, say, say_table
-from treadle.core.identity import ROLES
 from treadle.core.units import DAY
 
+_ROLES = [name.removeprefix("ROLE_").lower() for name, number in Role.items() if number]
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": DAY, "w": 7 * DAY}
 
 
@@ -43,7 +43,7 @@ def keys() -> None:
 
 @keys.command()
 @click.option("--user", type=NAME, required=True, help="Whose sessions the key reaches.")
-@click.option("--role", type=click.Choice(ROLES), default="caller", help="[default: caller]")
+@click.option("--role", type=click.Choice(_ROLES), default="caller", help="[default: caller]")
 @click.option("--name", type=TEXT, default="", help="What it is for.")
 @click.option(
     "--agent",
@@ -118,7 +118,7 @@ def revoke(desk: Desk, key_id: str) -> None:
 
 
 def role_name(number: int) -> str:
-    return ROLES[number - 1] if 0 < number <= len(ROLES) else str(number)
+    return _ROLES[number - 1] if 0 < number <= len(_ROLES) else str(number)
 
 
 def _fields(key: pb.Key) -> dict[str, object]:

@@ -10,8 +10,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import INT32_MAX, TEXT, json_option, server_option
 from treadle.cli.output import CommandError, counted, note, say, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 from treadle.core.text import shorten
 
 
@@ -40,8 +40,8 @@ def _connection_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @mcp.command("list")
-@with_client
-async def list_servers(client: Client, as_json: bool) -> None:
+@with_connection
+async def list_servers(client: Connection, as_json: bool) -> None:
     """List the MCP servers and their state."""
     servers = (await client.loom.ListMCPServers(pb.ListMCPServersRequest())).servers
     if as_json:
@@ -55,16 +55,16 @@ async def list_servers(client: Client, as_json: bool) -> None:
 
 @mcp.command()
 @click.argument("name", type=TEXT)
-@with_client
-async def show(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def show(client: Connection, as_json: bool, name: str) -> None:
     """Show an MCP server's state and settings, with their values masked."""
     _say_server(await client.loom.GetMCPServer(pb.GetMCPServerRequest(server_name=name)), as_json)
 
 
 @mcp.command()
 @click.argument("name", type=TEXT)
-@with_client
-async def tools(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def tools(client: Connection, as_json: bool, name: str) -> None:
     """List an MCP server's tools. With --json, also their schemas."""
     reply = await client.loom.ListMCPServerTools(pb.ListMCPServerToolsRequest(server_name=name))
     if as_json:
@@ -86,8 +86,8 @@ async def tools(client: Client, as_json: bool, name: str) -> None:
     metavar="SECONDS",
     help="How long COMMAND or --url may take to connect.  [default: 30]",
 )
-@with_client
-async def test(client: Client, as_json: bool, timeout: int | None, **connection: Any) -> None:
+@with_connection
+async def test(client: Connection, as_json: bool, timeout: int | None, **connection: Any) -> None:
     """Check that every MCP server answers, or try a COMMAND or --url without saving it.
 
     COMMAND runs on the server's machine. Trying one needs mcp.allow_rpc_changes.
@@ -112,8 +112,8 @@ async def test(client: Client, as_json: bool, timeout: int | None, **connection:
 @mcp.command()
 @click.argument("name", type=TEXT)
 @_connection_options
-@with_client
-async def add(client: Client, as_json: bool, name: str, **connection: Any) -> None:
+@with_connection
+async def add(client: Connection, as_json: bool, name: str, **connection: Any) -> None:
     """Save an MCP server in the server's file, and connect to it.
 
     COMMAND runs on the server's machine. This needs mcp.allow_rpc_changes.
@@ -131,8 +131,8 @@ async def add(client: Client, as_json: bool, name: str, **connection: Any) -> No
 @mcp.command()
 @click.argument("name", type=TEXT)
 @click.option("--force", is_flag=True, help="Also if agents use it.")
-@with_client
-async def delete(client: Client, as_json: bool, name: str, force: bool) -> None:
+@with_connection
+async def delete(client: Connection, as_json: bool, name: str, force: bool) -> None:
     """Stop an MCP server and take it out of the server's file. Needs mcp.allow_rpc_changes."""
     request = pb.DeleteMCPServerRequest(server_name=name, force=force)
     reply = await client.loom.DeleteMCPServer(request)
@@ -144,8 +144,8 @@ async def delete(client: Client, as_json: bool, name: str, force: bool) -> None:
 
 @mcp.command()
 @click.argument("name", type=TEXT)
-@with_client
-async def restart(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def restart(client: Connection, as_json: bool, name: str) -> None:
     """Connect to an MCP server afresh. Calls that are running finish first on the old one."""
     server = await client.loom.RestartMCPServer(pb.RestartMCPServerRequest(server_name=name))
     _say_server(server, as_json)
@@ -153,7 +153,7 @@ async def restart(client: Client, as_json: bool, name: str) -> None:
         raise CommandError(f'The MCP server "{server.name}" is not connected.')
 
 
-async def _check_all(client: Client, as_json: bool) -> None:
+async def _check_all(client: Connection, as_json: bool) -> None:
     reply = await client.loom.HealthCheckMCPServers(pb.HealthCheckMCPServersRequest())
     checks = dict(sorted(reply.servers.items()))
     if as_json:

@@ -11,9 +11,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, hits_option, json_option, limit_option, server_option
 from treadle.cli.output import local_time, note, note_rest, say, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import PAGE_SIZE, paged
+from treadle.cli.remote import with_connection
+from treadle.connection import PAGE_SIZE, Connection, paged
 
 _agent_option = click.option(
     "--agent",
@@ -45,9 +44,9 @@ def memory() -> None:
 @_entities_option
 @click.option("--all", "everything", is_flag=True, help="Also superseded and consolidated ones.")
 @limit_option
-@with_client
+@with_connection
 async def list_memories(
-    client: Client,
+    client: Connection,
     as_json: bool,
     agent: str,
     kind: str,
@@ -69,9 +68,9 @@ async def list_memories(
 @click.argument("words", type=TEXT, nargs=-1, required=True)
 @_agent_option
 @hits_option(PAGE_SIZE)
-@with_client
+@with_connection
 async def search(
-    client: Client, as_json: bool, words: Sequence[str], agent: str, limit: int
+    client: Connection, as_json: bool, words: Sequence[str], agent: str, limit: int
 ) -> None:
     """Find memories as a question would, faint ones too."""
     request = pb.SearchMemoriesRequest(agent=agent, query=" ".join(words), limit=limit)
@@ -90,9 +89,9 @@ async def search(
 @_entities_option
 @click.option("--salience", type=click.FloatRange(0, 1), default=0, help="How much it matters.")
 @click.option("--supersedes", type=TEXT, multiple=True, metavar="ID", help="A memory it replaces.")
-@with_client
+@with_connection
 async def add(
-    client: Client,
+    client: Connection,
     as_json: bool,
     text: str,
     agent: str,
@@ -124,8 +123,8 @@ async def add(
 @memory.command()
 @click.argument("memory_id", type=TEXT, metavar="ID")
 @_agent_option
-@with_client
-async def forget(client: Client, as_json: bool, memory_id: str, agent: str) -> None:
+@with_connection
+async def forget(client: Connection, as_json: bool, memory_id: str, agent: str) -> None:
     """Erase a memory. The sessions in which it was said or shown stay as they are."""
     reply = await client.graph.Forget(graph_pb.ForgetRequest(agent_id=agent, memory_id=memory_id))
     if as_json:
@@ -138,8 +137,8 @@ async def forget(client: Client, as_json: bool, memory_id: str, agent: str) -> N
 @_agent_option
 @_type_option
 @limit_option
-@with_client
-async def entities(client: Client, as_json: bool, agent: str, kind: str, limit: int) -> None:
+@with_connection
+async def entities(client: Connection, as_json: bool, agent: str, kind: str, limit: int) -> None:
     """List the people, places and things that an agent knows of."""
     request = graph_pb.ListEntitiesRequest(agent_id=agent, entity_type=kind)
     found, page = await paged(client.graph.ListEntities, request, "entities", limit)
@@ -157,8 +156,8 @@ async def entities(client: Client, as_json: bool, agent: str, kind: str, limit: 
 
 @memory.command()
 @_agent_option
-@with_client
-async def stats(client: Client, as_json: bool, agent: str) -> None:
+@with_connection
+async def stats(client: Connection, as_json: bool, agent: str) -> None:
     """Count an agent's memories, entities and relations."""
     found = (await client.graph.GetGraphStats(graph_pb.GetGraphStatsRequest(agent_id=agent))).stats
     if as_json:
@@ -180,8 +179,8 @@ async def stats(client: Client, as_json: bool, agent: str) -> None:
 @memory.command()
 @click.option("--set", "text", type=TEXT, help="Replace it with this text.")
 @click.option("--clear", is_flag=True, help="Erase it.")
-@with_client
-async def profile(client: Client, as_json: bool, text: str | None, clear: bool) -> None:
+@with_connection
+async def profile(client: Connection, as_json: bool, text: str | None, clear: bool) -> None:
     """Show, set or clear the text about you that agents with graph memory read."""
     if clear and text is not None:
         raise click.UsageError("Give --set or --clear, not both.")

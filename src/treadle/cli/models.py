@@ -11,8 +11,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT, json_option, server_option
 from treadle.cli.output import CommandError, note, say, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 
 _ROLES = ("agent", "judge", "orchestrator", "classifier", "compressor")
 _session_option = click.option(
@@ -32,8 +32,8 @@ def models() -> None:
 @click.option(
     "--all", "everything", is_flag=True, help="Also those that the server has no key for."
 )
-@with_client
-async def list_models(client: Client, as_json: bool, provider: str, everything: bool) -> None:
+@with_connection
+async def list_models(client: Connection, as_json: bool, provider: str, everything: bool) -> None:
     """List models, with their windows and their prices for a million tokens."""
     request = pb.ListAvailableModelsRequest(provider_filter=provider)
     listed = (await client.loom.ListAvailableModels(request)).models
@@ -48,8 +48,8 @@ async def list_models(client: Client, as_json: bool, provider: str, everything: 
 
 @models.command()
 @_session_option
-@with_client
-async def pool(client: Client, as_json: bool, session: str) -> None:
+@with_connection
+async def pool(client: Connection, as_json: bool, session: str) -> None:
     """List the server's named models."""
     reply = await client.loom.ListProviders(pb.ListProvidersRequest(session_id=session))
     if as_json:
@@ -72,8 +72,8 @@ async def pool(client: Client, as_json: bool, session: str) -> None:
 @click.argument("session", type=NAME)
 @click.argument("model", type=NAME)
 @click.option("--role", type=click.Choice(_ROLES), default="agent", help="[default: agent]")
-@with_client
-async def switch(client: Client, as_json: bool, session: str, model: str, role: str) -> None:
+@with_connection
+async def switch(client: Connection, as_json: bool, session: str, model: str, role: str) -> None:
     """Give SESSION another MODEL: a pool entry, a provider, or PROVIDER/MODEL."""
     provider, _, name = model.partition("/")
     request = pb.SwitchModelRequest(
@@ -109,9 +109,9 @@ class _Outcome:
     shell_complete=agent_names,
     help="Score by this agent's prompt.",
 )
-@with_client
+@with_connection
 async def compare(
-    client: Client,
+    client: Connection,
     as_json: bool,
     names: tuple[str, ...],
     message: str,

@@ -16,8 +16,7 @@ from treadle._proto.loom.v1 import artifact_pb2 as pb
 from treadle.cli.artifacts import pieces_of
 from treadle.cli.journal_formats import fenced, journal_lines, remark_on
 from treadle.cli.output import note
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.connection import Connection, paged
 
 Json = dict[str, Any]
 _CODE = {"run_python": "code", "shell_execute": "command"}
@@ -34,7 +33,7 @@ the next one runs.
 If it read a granted folder, put that beside the notebook and call `bring("NAME")` first."""
 
 
-async def notebook(client: Client, session_id: str) -> AsyncIterator[bytes]:
+async def notebook(client: Connection, session_id: str) -> AsyncIterator[bytes]:
     story = _Story()
     async for line in journal_lines(client, session_id):
         story.add(json.loads(line))
@@ -122,7 +121,7 @@ def _inside(path: object) -> str:
     return "" if name.partition("/")[0] in ("", ".", "..") else name
 
 
-async def _visible(client: Client, session_id: str) -> dict[str, list[pb.Artifact]]:
+async def _visible(client: Connection, session_id: str) -> dict[str, list[pb.Artifact]]:
     """By name: the session's own files and the user's uploads."""
     found: dict[str, list[pb.Artifact]] = {}
     listed, _ = await paged(client.loom.ListArtifacts, pb.ListArtifactsRequest(), "artifacts")
@@ -132,7 +131,9 @@ async def _visible(client: Client, session_id: str) -> dict[str, list[pb.Artifac
     return found
 
 
-async def _inputs(client: Client, story: _Story, files: dict[str, list[pb.Artifact]]) -> list[Json]:
+async def _inputs(
+    client: Connection, story: _Story, files: dict[str, list[pb.Artifact]]
+) -> list[Json]:
     """Not the uploads that nothing names, as a notebook is made to be passed on."""
     text, lines, room = "\n".join(story.texts), [], _EMBEDDED_BYTES
     for name, versions in sorted(files.items()):
@@ -154,7 +155,7 @@ async def _inputs(client: Client, story: _Story, files: dict[str, list[pb.Artifa
 
 
 async def _add_figures(
-    client: Client, cells: list[Json], files: dict[str, list[pb.Artifact]]
+    client: Connection, cells: list[Json], files: dict[str, list[pb.Artifact]]
 ) -> None:
     """The store has only a file's last content, which belongs to the last cell that saved it."""
     room = _EMBEDDED_BYTES
@@ -173,7 +174,7 @@ async def _add_figures(
                 outputs.append({"output_type": "display_data", "data": data, "metadata": {}})
 
 
-async def _base64(client: Client, artifact: pb.Artifact) -> str:
+async def _base64(client: Connection, artifact: pb.Artifact) -> str:
     return base64.b64encode(b"".join([each async for each in pieces_of(client, artifact)])).decode()
 
 

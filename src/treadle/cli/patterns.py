@@ -7,8 +7,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, server_option
 from treadle.cli.output import note, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 from treadle.core.text import shorten
 
 
@@ -21,8 +21,8 @@ def patterns() -> None:
 
 @patterns.command("list")
 @click.argument("words", type=TEXT, nargs=-1)
-@with_client
-async def list_patterns(client: Client, as_json: bool, words: tuple[str, ...]) -> None:
+@with_connection
+async def list_patterns(client: Connection, as_json: bool, words: tuple[str, ...]) -> None:
     """List patterns with their uses and successes. With WORDS, the closest come first."""
     request = pb.ListPatternsRequest(search=" ".join(words))
     listed = list((await client.loom.ListPatterns(request)).patterns)

@@ -7,17 +7,21 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import grpc
 
 from treadle.cli.options import SERVER, TLS, TOKEN, USER, json_option, server_option, wants_json
 from treadle.cli.output import CommandError
-from treadle.client import DEFAULT_SERVER, CallError, Client, Tls
+from treadle.connection import DEFAULT_SERVER, CallError, Connection, Tls
 from treadle.core.text import well_formed
 
+if TYPE_CHECKING:
+    from treadle.client import Client
+
 T = TypeVar("T")
+C = TypeVar("C", bound=Connection)
 _NO_SERVER = "Start one with `treadle serve`, or name another with --server or TREADLE_SERVER."
 _CLIENT_COMMAND = re.compile(r"`treadle (db prune|(turns|approvals|agents|mcp)( [a-z]+)?)(?=[ `])")
 
@@ -47,28 +51,35 @@ class Remote:
     token: str = field(repr=False)
     tls: Tls | bool = False
 
-    def run(self, work: Callable[[Client], Awaitable[T]], seconds: float | None = None) -> T:
+    def run(self, work: Callable[[Connection], Awaitable[T]], seconds: float | None = None) -> T:
         """Raises CallFailed. Ctrl-C cancels the calls under way, then raises KeyboardInterrupt."""
-        try:
-            return asyncio.run(self._run(work, seconds))
-        except CallError as error:
-            raise CallFailed(error) from None
+        return asyncio.run(self._run(Connection, work, seconds))
 
-    async def _run(self, work: Callable[[Client], Awaitable[T]], seconds: float | None) -> T:
+    def run_client(self, work: "Callable[[Client], Awaitable[T]]") -> T:
+        """The same, for work on turns and approvals, whose types take a while to import."""
+        from treadle.client import Client
+
+        return asyncio.run(self._run(Client, work, None))
+
+    async def _run(
+        self, kind: type[C], work: Callable[[C], Awaitable[T]], seconds: float | None
+    ) -> T:
         try:
-            client = Client(self.address, user=self.user, token=self.token, tls=self.tls)
+            client = kind(self.address, user=self.user, token=self.token, tls=self.tls)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         async with client, asyncio.timeout(seconds):
-            await client.connect()
             try:
+                await client.connect()
                 if self.user and self.token:
                     await self._require_user(client)
                 return await work(client)
             except grpc.aio.AioRpcError as error:
-                raise client.explain(error) from None
+                raise CallFailed(client.explain(error)) from None
+            except CallError as error:
+                raise CallFailed(error) from None
 
-    async def _require_user(self, client: Client) -> None:
+    async def _require_user(self, client: Connection) -> None:
         """Or the command would act on the token's own user without a word."""
         from treadle._proto.treadle.v1.access_pb2 import GetCallerRequest
 
@@ -102,11 +113,17 @@ def with_remote(command: Callable[..., None]) -> Callable[..., None]:
     return server_option(json_option(invoke))
 
 
-def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """For a command that is one coroutine: `async def name(client, as_json, ...)`."""
-
+def _coroutine_command(
+    run: Callable[[Remote, Callable[[Any], Awaitable[None]]], None],
+    command: Callable[..., Awaitable[None]],
+) -> Callable[..., None]:
     @functools.wraps(command)
     def invoke(remote: Remote, **arguments: Any) -> None:
-        remote.run(lambda client: command(client, remote.as_json, **arguments))
+        run(remote, lambda client: command(client, remote.as_json, **arguments))
 
     return with_remote(invoke)
+
+
+# For a command that is one coroutine: `async def name(client, as_json, ...)`.
+with_connection = functools.partial(_coroutine_command, Remote.run)
+with_client = functools.partial(_coroutine_command, Remote.run_client)

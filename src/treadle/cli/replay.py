@@ -13,7 +13,7 @@ from treadle.cli.output import CommandError, counted, note, say, say_table
 from treadle.cli.remote import Remote, with_remote
 from treadle.cli.replay_report import calls_text, changes_in, page, summary, totals
 from treadle.cli.saving import private_file
-from treadle.client import Client
+from treadle.connection import Connection
 from treadle.core.text import shorten
 
 _SHOWN = 600
@@ -52,13 +52,13 @@ def replay(
     estimated cost comes first.
     """
 
-    async def estimated(client: Client) -> tuple[pb.ReplayTurnsRequest, pb.ReplayEstimate]:
+    async def estimated(client: Connection) -> tuple[pb.ReplayTurnsRequest, pb.ReplayEstimate]:
         files, _ = await planned(client, file, root)
         request = pb.ReplayTurnsRequest(files=files, last=last, estimate_only=True)
         (reply,) = [each async for each in client.deployments.ReplayTurns(request)]
         return request, reply.estimate
 
-    async def replayed(client: Client) -> list[pb.ReplayedTurn]:
+    async def replayed(client: Connection) -> list[pb.ReplayedTurn]:
         request.estimate_only, turns = False, []
         async for reply in client.deployments.ReplayTurns(request):
             if reply.HasField("turn"):

@@ -9,9 +9,8 @@ from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT, limit_option
 from treadle.cli.output import local_time, note, say, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -19,8 +18,8 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.command()
 @click.argument("name", type=NAME, shell_complete=agent_names)
 @limit_option
-@with_client
-async def history(client: Client, as_json: bool, name: str, limit: int) -> None:
+@with_connection
+async def history(client: Connection, as_json: bool, name: str, limit: int) -> None:
     """Show which revision is live, and what became of the others."""
     state, request = await deployment_of(client, name), pb.ListRevisionsRequest(agent=name)
     events, _ = await paged(client.deployments.ListRevisions, request, "events", limit)
@@ -38,8 +37,8 @@ async def history(client: Client, as_json: bool, name: str, limit: int) -> None:
 @click.argument("name", type=NAME, shell_complete=agent_names)
 @click.argument("before", metavar="[FROM]", type=TEXT, default="")
 @click.argument("after", metavar="[TO]", type=TEXT, default="")
-@with_client
-async def diff(client: Client, as_json: bool, name: str, before: str, after: str) -> None:
+@with_connection
+async def diff(client: Connection, as_json: bool, name: str, before: str, after: str) -> None:
     """Compare two revisions, and call out new tools and wider permissions.
 
     Each is the start of a hash, `live` or `disk`. TO is `live` by default. With neither, it shows
@@ -53,8 +52,8 @@ async def diff(client: Client, as_json: bool, name: str, before: str, after: str
 @click.command()
 @click.argument("name", type=NAME, shell_complete=agent_names)
 @click.argument("revision", type=NAME, required=False)
-@with_client
-async def rollback(client: Client, as_json: bool, name: str, revision: str | None) -> None:
+@with_connection
+async def rollback(client: Connection, as_json: bool, name: str, revision: str | None) -> None:
     """Make an earlier revision live: by default the one before.
 
     If a newer one is being checked, has failed or is a canary, only that is dropped. A rollback
@@ -72,14 +71,14 @@ async def rollback(client: Client, as_json: bool, name: str, revision: str | Non
 
 @click.command()
 @click.argument("name", type=NAME, shell_complete=agent_names)
-@with_client
-async def promote(client: Client, as_json: bool, name: str) -> None:
+@with_connection
+async def promote(client: Connection, as_json: bool, name: str) -> None:
     """Make a canary live now, without waiting for its turns."""
     state = (await client.deployments.PromoteAgent(pb.PromoteAgentRequest(agent=name))).deployment
     (say_json if as_json else say_deployment)(state)
 
 
-async def deployment_of(client: Client, name: str) -> pb.Deployment:
+async def deployment_of(client: Connection, name: str) -> pb.Deployment:
     request = pb.GetDeploymentRequest(agent=name)
     return (await client.deployments.GetDeployment(request)).deployment
 

@@ -1,7 +1,6 @@
 """Writing files without harming the ones that are there."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +23,8 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def private_file(path: Path) -> Iterator[IO[bytes]]:
     """Has mode 0600, and takes the place of an older file only once it is whole."""
+    import tempfile  # which takes a twentieth of a command's time
+
     with writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device
             with path.open("wb") as stream:

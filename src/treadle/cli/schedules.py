@@ -14,9 +14,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, server_option, var_option
 from treadle.cli.output import CommandError, note, say, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 from treadle.core.text import shorten
 
 _id_argument = click.argument("reference", type=TEXT, metavar="ID", shell_complete=workflow_names)
@@ -31,8 +30,8 @@ def schedules() -> None:
 
 @schedules.command("list")
 @click.option("--all-users", is_flag=True, help="Everyone's. Reach one of them with --as.")
-@with_client
-async def list_schedules(client: Client, as_json: bool, all_users: bool) -> None:
+@with_connection
+async def list_schedules(client: Connection, as_json: bool, all_users: bool) -> None:
     """List schedules with their next times, each in its own time zone."""
     request = pb.ListSchedulesRequest(all_users=all_users)
     listed, _ = await paged(client.schedules.ListSchedules, request, "schedules")
@@ -56,8 +55,8 @@ async def list_schedules(client: Client, as_json: bool, all_users: bool) -> None
 @click.option(
     "--history", type=click.IntRange(1, 500), default=20, show_default=True, help="Entries to show."
 )
-@with_client
-async def show(client: Client, as_json: bool, reference: str, times: int, history: int) -> None:
+@with_connection
+async def show(client: Connection, as_json: bool, reference: str, times: int, history: int) -> None:
     """Show a schedule, its next times, and what became of its last ones."""
     schedule = await _described(client, reference, times, history)
     if as_json:
@@ -97,8 +96,8 @@ async def show(client: Client, as_json: bool, reference: str, times: int, histor
 
 @schedules.command()
 @_id_argument
-@with_client
-async def pause(client: Client, as_json: bool, reference: str) -> None:
+@with_connection
+async def pause(client: Connection, as_json: bool, reference: str) -> None:
     """Begin no more runs until it is resumed. Those under way go on."""
     await client.loom.PauseSchedule(loom.PauseScheduleRequest(schedule_id=reference))
     _say_state(await _described(client, reference), as_json)
@@ -106,8 +105,8 @@ async def pause(client: Client, as_json: bool, reference: str) -> None:
 
 @schedules.command()
 @_id_argument
-@with_client
-async def resume(client: Client, as_json: bool, reference: str) -> None:
+@with_connection
+async def resume(client: Connection, as_json: bool, reference: str) -> None:
     """Go on with the next slot. Those that passed meanwhile do not run."""
     await client.loom.ResumeSchedule(loom.ResumeScheduleRequest(schedule_id=reference))
     _say_state(await _described(client, reference), as_json)
@@ -116,8 +115,10 @@ async def resume(client: Client, as_json: bool, reference: str) -> None:
 @schedules.command()
 @_id_argument
 @var_option
-@with_client
-async def trigger(client: Client, as_json: bool, reference: str, variables: dict[str, str]) -> None:
+@with_connection
+async def trigger(
+    client: Connection, as_json: bool, reference: str, variables: dict[str, str]
+) -> None:
     """Begin a run now, also if it is paused or not enabled, and print the run's id."""
     request = loom.TriggerScheduledWorkflowRequest(schedule_id=reference, variables=variables)
     metadata = (("idempotency-key", secrets.token_hex(16)),)
@@ -131,8 +132,10 @@ async def trigger(client: Client, as_json: bool, reference: str, variables: dict
 @schedules.command()
 @_id_argument
 @destructive
-@with_client
-async def delete(client: Client, as_json: bool, reference: str, dry_run: bool, yes: bool) -> None:
+@with_connection
+async def delete(
+    client: Connection, as_json: bool, reference: str, dry_run: bool, yes: bool
+) -> None:
     """Delete a schedule that was made by RPC, and its history. Its runs stay."""
     schedule = await _described(client, reference)
     if schedule.file:
@@ -148,7 +151,7 @@ async def delete(client: Client, as_json: bool, reference: str, dry_run: bool, y
 
 
 async def _described(
-    client: Client, reference: str, times: int = 1, history: int = 1
+    client: Connection, reference: str, times: int = 1, history: int = 1
 ) -> pb.Schedule:
     request = pb.GetScheduleRequest(id=reference, times=times, history=history)
     return (await client.schedules.GetSchedule(request)).schedule

@@ -9,8 +9,8 @@ from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import INT32_MAX, TEXT, hits_option
 from treadle.cli.output import counted, local_time, note, say, say_bytes, say_fields
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 
 _NUMBER = click.IntRange(1, INT32_MAX)
 _BAR = 40
@@ -38,9 +38,14 @@ _session_argument = click.argument("session_id", type=TEXT, metavar="ID")
     shell_complete=agent_names,
     help="Have its classifier model order the hits.",
 )
-@with_client
+@with_connection
 async def search(
-    client: Client, as_json: bool, words: tuple[str, ...], session_id: str, limit: int, rerank: str
+    client: Connection,
+    as_json: bool,
+    words: tuple[str, ...],
+    session_id: str,
+    limit: int,
+    rerank: str,
 ) -> None:
     """Search messages and tool results, best match first."""
     request = pb.SearchSessionsRequest(
@@ -66,8 +71,8 @@ async def search(
     metavar="N",
     help="As it was for the model's reply N, or its first reply after message N.",
 )
-@with_client
-async def context(client: Client, as_json: bool, session_id: str, at: int | None) -> None:
+@with_connection
+async def context(client: Connection, as_json: bool, session_id: str, at: int | None) -> None:
     """Show what the model sees. With --json, print the request itself."""
     async for piece in client.sessions.GetContext(
         pb.GetContextRequest(session_id=session_id, at=at or 0)
@@ -83,8 +88,10 @@ async def context(client: Client, as_json: bool, session_id: str, at: int | None
 @_session_argument
 @click.argument("message", type=_NUMBER, metavar="N")
 @click.option("--remove", is_flag=True, help="Unpin it.")
-@with_client
-async def pin(client: Client, as_json: bool, session_id: str, message: int, remove: bool) -> None:
+@with_connection
+async def pin(
+    client: Connection, as_json: bool, session_id: str, message: int, remove: bool
+) -> None:
     """Keep message N in the model's view through every fold."""
     request = pb.PinMessageRequest(session_id=session_id, message=message, unpin=remove)
     reply = await client.sessions.PinMessage(request)
@@ -103,8 +110,8 @@ async def pin(client: Client, as_json: bool, session_id: str, message: int, remo
     metavar="N",
     help="Recent turns to leave in view.  [default: 1]",
 )
-@with_client
-async def compact(client: Client, as_json: bool, session_id: str, keep: int) -> None:
+@with_connection
+async def compact(client: Connection, as_json: bool, session_id: str, keep: int) -> None:
     """Fold a session into its summary now. Nothing is deleted."""
     reply = await client.sessions.CompactSession(
         pb.CompactSessionRequest(session_id=session_id, keep_turns=keep)
@@ -128,8 +135,10 @@ async def compact(client: Client, as_json: bool, session_id: str, keep: int) -> 
 @click.option(
     "--at", type=_NUMBER, metavar="N", help="Copy up to the end of the turn of message N."
 )
-@with_client
-async def fork(client: Client, as_json: bool, session_id: str, new_id: str, at: int | None) -> None:
+@with_connection
+async def fork(
+    client: Connection, as_json: bool, session_id: str, new_id: str, at: int | None
+) -> None:
     """Copy a session, and print the copy's id."""
     request = pb.ForkSessionRequest(session_id=session_id, at=at or 0, new_session_id=new_id)
     reply = await client.sessions.ForkSession(request)

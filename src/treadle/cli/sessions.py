@@ -28,11 +28,10 @@ from treadle.cli.output import (
     say_fields,
     say_table,
 )
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.saving import private_file
 from treadle.cli.session_memory import compact, context, fork, pin, search
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.connection import Connection, paged
 
 _ROLE_COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow"}
 
@@ -56,8 +55,8 @@ def sessions() -> None:
     help="Only this agent's.",
 )
 @limit_option
-@with_client
-async def list_sessions(client: Client, as_json: bool, agent: str, limit: int) -> None:
+@with_connection
+async def list_sessions(client: Connection, as_json: bool, agent: str, limit: int) -> None:
     """List sessions, newest first."""
     request = pb.ListSessionsRequest(agent_id=agent)
     listed, page = await paged(client.loom.ListSessions, request, "sessions", limit)
@@ -74,8 +73,8 @@ async def list_sessions(client: Client, as_json: bool, agent: str, limit: int) -
 
 @sessions.command()
 @click.argument("session_id", type=TEXT, metavar="ID")
-@with_client
-async def show(client: Client, as_json: bool, session_id: str) -> None:
+@with_connection
+async def show(client: Connection, as_json: bool, session_id: str) -> None:
     """Show a session's messages and tool calls."""
     session = await client.loom.GetSession(pb.GetSessionRequest(session_id=session_id))
     request = pb.GetConversationHistoryRequest(session_id=session_id)
@@ -96,9 +95,9 @@ async def show(client: Client, as_json: bool, session_id: str) -> None:
     help="jsonl and json hold every journal entry. ipynb is a notebook that runs the session's "
     "code again.  [default: by the file's ending, or jsonl]",
 )
-@with_client
+@with_connection
 async def export(
-    client: Client, as_json: bool, session_id: str, output: Path, form: str | None
+    client: Connection, as_json: bool, session_id: str, output: Path, form: str | None
 ) -> None:
     """Export a whole session, with nothing shortened."""
     form = form or ("json" if as_json else SUFFIXES.get(output.suffix, "jsonl"))

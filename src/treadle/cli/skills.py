@@ -12,9 +12,9 @@ from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, server_option
 from treadle.cli.output import CommandError, note, say, say_table
 from treadle.cli.project import dir_option
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.saving import save_tree
-from treadle.client import Client
+from treadle.connection import Connection
 from treadle.core.text import shorten
 
 
@@ -34,8 +34,8 @@ def skills() -> None:
     metavar="NAME",
     help="Only this agent's.",
 )
-@with_client
-async def list_skills(client: Client, as_json: bool, agent: str) -> None:
+@with_connection
+async def list_skills(client: Connection, as_json: bool, agent: str) -> None:
     """List the server's skills with the agents that have them, and any broken files."""
     listed = await client.library.ListSkills(pb.ListSkillsRequest(agent=agent))
     if as_json:

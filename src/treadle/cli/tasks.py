@@ -12,9 +12,8 @@ from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import CommandError, local_time, note, note_rest, say, say_fields, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import PAGE_SIZE, paged
+from treadle.cli.remote import with_connection
+from treadle.connection import PAGE_SIZE, Connection, paged
 from treadle.core.text import shorten
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -55,9 +54,9 @@ def tasks() -> None:
 @_text_option("--board", "ID", "Only this board's.")
 @_enum_option("--status", pb.TaskStatus, "Only those in this state.")
 @limit_option
-@with_client
+@with_connection
 async def list_tasks(
-    client: Client, as_json: bool, board: str, status: Any, words: Sequence[str], limit: int
+    client: Connection, as_json: bool, board: str, status: Any, words: Sequence[str], limit: int
 ) -> None:
     """List tasks, oldest first. With WORDS, those that have them all."""
     request = pb.ListTasksRequest(board_id=board, status=status, query=" ".join(words))
@@ -68,8 +67,8 @@ async def list_tasks(
 
 @tasks.command()
 @_id_argument
-@with_client
-async def show(client: Client, as_json: bool, task_id: str) -> None:
+@with_connection
+async def show(client: Connection, as_json: bool, task_id: str) -> None:
     """Show a task, with what it depends on."""
     reply = await client.tasks.GetTask(pb.GetTaskRequest(task_id=task_id))
     if as_json:
@@ -110,9 +109,9 @@ async def show(client: Client, as_json: bool, task_id: str) -> None:
 @_enum_option("--priority", pb.TaskPriority, "How urgent it is.  [default: medium]")
 @_text_option("--parent", "ID", "Make it a subtask of this one.")
 @_agent_option("Only this agent may claim it.")
-@with_client
+@with_connection
 async def add(
-    client: Client, as_json: bool, board: str, parent: str, agent: str, **fields: Any
+    client: Connection, as_json: bool, board: str, parent: str, agent: str, **fields: Any
 ) -> None:
     """Add a task. An agent's own board has the agent's name."""
     task = pb.Task(board_id=board, parent_id=parent, assignee_agent_id=agent, **fields)
@@ -123,8 +122,8 @@ async def add(
 @_id_argument
 @_agent_option("For this agent.")
 @_text_option("--session", "ID", "For this session, until it is deleted.")
-@with_client
-async def claim(client: Client, as_json: bool, task_id: str, agent: str, session: str) -> None:
+@with_connection
+async def claim(client: Connection, as_json: bool, task_id: str, agent: str, session: str) -> None:
     """Take a ready task. The exit code is 1 if it cannot be taken."""
     request = pb.ClaimTaskRequest(task_id=task_id, agent_id=agent, session_id=session)
     if not (reply := await client.tasks.ClaimTask(request)).success:
@@ -134,8 +133,8 @@ async def claim(client: Client, as_json: bool, task_id: str, agent: str, session
 
 @tasks.command()
 @_id_argument
-@with_client
-async def release(client: Client, as_json: bool, task_id: str) -> None:
+@with_connection
+async def release(client: Connection, as_json: bool, task_id: str) -> None:
     """End the claim on a task, whoever holds it."""
     _tell((await client.tasks.ReleaseTask(pb.ReleaseTaskRequest(task_id=task_id))).task, as_json)
 
@@ -144,8 +143,8 @@ async def release(client: Client, as_json: bool, task_id: str) -> None:
 @_id_argument
 @_text_option("--reason", "TEXT", "What came of it.")
 @click.option("--cancel", is_flag=True, help="It will not be done, nor will its subtasks.")
-@with_client
-async def close(client: Client, as_json: bool, task_id: str, reason: str, cancel: bool) -> None:
+@with_connection
+async def close(client: Connection, as_json: bool, task_id: str, reason: str, cancel: bool) -> None:
     """Finish a task, which frees those that wait for it."""
     status = pb.TASK_STATUS_CANCELLED if cancel else pb.TASK_STATUS_DONE
     request = pb.TransitionTaskRequest(task_id=task_id, new_status=status, reason=reason)
@@ -156,8 +155,8 @@ async def close(client: Client, as_json: bool, task_id: str, reason: str, cancel
 @_id_argument
 @click.argument("other", type=TEXT)
 @click.option("--remove", is_flag=True, help="Let it wait no longer.")
-@with_client
-async def depend(client: Client, as_json: bool, task_id: str, other: str, remove: bool) -> None:
+@with_connection
+async def depend(client: Connection, as_json: bool, task_id: str, other: str, remove: bool) -> None:
     """Make the task ID wait for the task OTHER."""
     if remove:
         request = pb.RemoveTaskDependencyRequest(from_task_id=task_id, to_task_id=other)
@@ -171,16 +170,16 @@ async def depend(client: Client, as_json: bool, task_id: str, other: str, remove
 @tasks.command()
 @click.argument("board", type=TEXT, default="default")
 @_agent_option("Leave out those that are assigned to other agents.")
-@with_client
-async def ready(client: Client, as_json: bool, board: str, agent: str) -> None:
+@with_connection
+async def ready(client: Connection, as_json: bool, board: str, agent: str) -> None:
     """List up to 500 tasks that can be claimed now, the most urgent first."""
     request = pb.GetReadyFrontRequest(board_id=board, agent_id=agent, max_results=PAGE_SIZE)
     _show((await client.tasks.GetReadyFront(request)).ready_tasks, as_json, "No task is ready.")
 
 
 @tasks.command()
-@with_client
-async def boards(client: Client, as_json: bool) -> None:
+@with_connection
+async def boards(client: Connection, as_json: bool) -> None:
     """List boards, and count their tasks."""
     listed = (await client.tasks.ListBoards(pb.ListBoardsRequest())).boards
     found = [await client.tasks.GetBoard(pb.GetBoardRequest(board_id=each.id)) for each in listed]
@@ -201,9 +200,9 @@ async def boards(client: Client, as_json: bool) -> None:
 @_text_option("--parent", "ID", "Break up this task. Then GOAL is optional.")
 @_text_option("--context", "TEXT", "What else the model should know.")
 @_enum_option("--strategy", DecomposeStrategy, "How to plan.  [default: the agent's]")
-@with_client
+@with_connection
 async def decompose(
-    client: Client, as_json: bool, agent: str, board: str, parent: str, **fields: Any
+    client: Connection, as_json: bool, agent: str, board: str, parent: str, **fields: Any
 ) -> None:
     """Have a model break a goal into tasks."""
     request = pb.DecomposeTaskRequest(
@@ -219,8 +218,8 @@ async def decompose(
 
 @tasks.command()
 @click.argument("task_ids", type=TEXT, metavar="ID...", nargs=-1, required=True)
-@with_client
-async def delete(client: Client, as_json: bool, task_ids: Sequence[str]) -> None:
+@with_connection
+async def delete(client: Connection, as_json: bool, task_ids: Sequence[str]) -> None:
     """Purge tasks. Their subtasks stay, and move up."""
     for task_id in task_ids:
         await client.tasks.DeleteTask(pb.DeleteTaskRequest(task_id=task_id))

@@ -10,8 +10,8 @@ from treadle._proto.loom.v1 import trace_pb2 as pb
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT
 from treadle.cli.output import counted, local_time, neutralised, note, say, say_fields, width_of
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 from treadle.core.entries import Outcome
 from treadle.core.text import shorten
 from treadle.telemetry import names
@@ -34,9 +34,9 @@ _TEXTS = {
 @click.option("--tool", type=NAME, help="Only the calls of this tool.")
 @click.option("--status", type=click.Choice(_STATUSES), help="Only these. `error` is any failure.")
 @click.option("--full", is_flag=True, help="Whole texts, not one line of each.")
-@with_client
+@with_connection
 async def trace(
-    client: Client, as_json: bool, name: str, tool: str | None, status: str | None, full: bool
+    client: Connection, as_json: bool, name: str, tool: str | None, status: str | None, full: bool
 ) -> None:
     """Show a turn's calls as a waterfall, with inputs, outputs and reasoning.
 

@@ -9,9 +9,8 @@ from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, limit_option
 from treadle.cli.output import counted, local_time, note, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 
 _GROUPS = ("day", "user", "agent", "purpose", "model")
 _SUMS = ("CALLS", "FAILED", "INPUT", "OUTPUT", "CACHED", "COST")
@@ -40,9 +39,9 @@ def _groups(text: str) -> list[str]:
 @click.option("--agent", type=NAME, shell_complete=agent_names, help="Only this agent's.")
 @click.option("--model", type=NAME, metavar="PROVIDER/MODEL", help="Only this model's.")
 @limit_option
-@with_client
+@with_connection
 async def usage(
-    client: Client,
+    client: Connection,
     as_json: bool,
     by: tuple[list[str], ...],
     calls: bool,

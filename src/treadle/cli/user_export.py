@@ -12,17 +12,17 @@ from treadle._proto.treadle.v1.store_pb2 import ExportUserRequest
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME
 from treadle.cli.output import CommandError, counted, say
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.saving import private_file
-from treadle.client import Client
+from treadle.connection import Connection
 
 
 @click.command()
 @click.argument("user", type=NAME)
 @click.argument("target", type=click.Path(dir_okay=False, readable=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace TARGET, once the new file is whole.")
-@with_client
-async def export(client: Client, as_json: bool, user: str, target: Path, force: bool) -> None:
+@with_connection
+async def export(client: Connection, as_json: bool, user: str, target: Path, force: bool) -> None:
     """Write all of a user's data to the ZIP file TARGET, through the running server.
 
     Only you may read the file. It is not encrypted.

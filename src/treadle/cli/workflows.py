@@ -25,7 +25,7 @@ from treadle.cli.options import (
 from treadle.cli.output import local_time, note, say, say_fields, say_table
 from treadle.cli.remote import with_client
 from treadle.client import Client
-from treadle.client.pages import paged
+from treadle.connection import paged
 from treadle.core.tasks import uninterrupted
 from treadle.core.text import shorten
 

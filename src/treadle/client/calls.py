@@ -1,7 +1,6 @@
 """Turns and approvals, over a connection that may break."""
 
 import asyncio
-import os
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -14,12 +13,11 @@ import grpc
 from treadle import events
 from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
-from treadle.client.connection import CLOSED, DEFAULT_SERVER, LOST, Connection
-from treadle.client.pages import paged
 from treadle.client.requests import decide_request, start_request
-from treadle.client.tls import Tls
-from treadle.client.values import Approval, CallError, Decision, Turn, TurnOptions
+from treadle.client.values import Approval, Decision, Turn, TurnOptions
 from treadle.client.wire import approval_of, event_of, turn_of
+from treadle.connection import CallError, Connection, Tls, paged
+from treadle.connection.channel import CLOSED, LOST
 from treadle.core.tasks import cancel_and_wait
 
 T = TypeVar("T")
@@ -46,15 +44,7 @@ class Client(Connection):
         tls: Tls | bool | None = None,
         reconnect_seconds: float = 30,
     ) -> None:
-        """Where `server`, `token` or `tls` is left out, the TREADLE_ variables decide."""
-        tls = Tls.from_variables(os.environ) if tls is None else tls
-        token = os.environ.get("TREADLE_TOKEN", "") if token is None else token
-        super().__init__(
-            server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER,
-            user,
-            token.strip(),
-            Tls() if tls is True else tls or None,
-        )
+        super().__init__(server, user=user, token=token, tls=tls)
         self.reconnect_seconds = reconnect_seconds
         self._withdrawals: set[asyncio.Task[bool]] = set()
 

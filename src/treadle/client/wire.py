@@ -7,7 +7,8 @@ from google.protobuf.message import Message
 
 from treadle import events
 from treadle._proto.treadle.v1 import approvals_pb2, turns_pb2
-from treadle.client.values import Approval, CallError, Turn
+from treadle.client.values import Approval, Turn
+from treadle.connection import CallError
 from treadle.core.checks import CheckedClaim, Checks, Judgement, PlanReport, PlanStep
 
 T = TypeVar("T")

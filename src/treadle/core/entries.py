@@ -439,7 +439,6 @@ Body: TypeAlias = (
     | Resumed
 )
 ModelCall: TypeAlias = Reply | SideCall | FailedCall
-GATE_TOOL = "workflow_gate"  # under which a gate's question is asked
 RETRIEVAL_TOOLS = ("query_tool_result", "recall")
 MESSAGE_TYPES = (Started, Reply, ToolResult, Notice, Concluded)
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from treadle.core.entries import GATE_TOOL, Asked, AskKind, Decided
+from treadle.core.entries import Asked, AskKind, Decided
 from treadle.core.tool import ToolContext, ToolError
+from treadle.core.tool_names import GATE_TOOL
 from treadle.knowledge.scene import SceneContext
 from treadle.tools.function import tool
 

@@ -17,8 +17,8 @@ from treadle.cli.chat.turn_view import is_told
 from treadle.cli.output import note
 from treadle.client import Approval, CallError, Client
 from treadle.client.values import Decision
-from treadle.core.entries import GATE_TOOL
 from treadle.core.tasks import cancel_and_wait
+from treadle.core.tool_names import GATE_TOOL
 
 _CHOICES: dict[str, dict[str, Decision]] = {
     "call": {"yes": "approved", "no": "denied"},

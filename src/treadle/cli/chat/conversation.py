@@ -17,7 +17,7 @@ from treadle.cli.json_output import say_json
 from treadle.cli.output import CommandError, counted, note
 from treadle.cli.remote import CallFailed, Remote, aimed_at
 from treadle.client import CallError, Client, Turn
-from treadle.client.connection import LOST
+from treadle.connection.channel import LOST
 
 
 class Conversation:
@@ -36,14 +36,14 @@ class Conversation:
         self._errors: dict[str, str] = {}
 
     def open(self, agent: str) -> None:
-        self._remote.run(lambda client: self._open(client, agent))
+        self._remote.run_client(lambda client: self._open(client, agent))
 
     def ask(self, text: str) -> None:
         """Raises CallFailed if the turn fails."""
         self._record = {"session_id": self.session, "agent": self.agent.name, "text": ""}
         record = self._record
         try:
-            self._remote.run(lambda client: self._take_turn(client, text))
+            self._remote.run_client(lambda client: self._take_turn(client, text))
         except CallFailed as failure:
             record["error"] = failure.error
             raise

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from treadle.cli.chat.server_log import LogLine, parse_log_line
 from treadle.cli.output import CommandError, note
-from treadle.client import DEFAULT_SERVER
+from treadle.connection import DEFAULT_SERVER
 
 _LISTENING = "Treadle is listening on "
 _PORT_TAKEN = "Error: Cannot listen on"

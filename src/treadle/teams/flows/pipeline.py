@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from treadle.core.entries import GATE_TOOL
 from treadle.core.errors import Code
 from treadle.core.tool import parse_arguments
+from treadle.core.tool_names import GATE_TOOL
 from treadle.spec.flows import GateSpec, IterativeSpec, PipelineSpec, StageSpec
 from treadle.spec.workflow import PLACEHOLDER
 from treadle.teams.flows.checking import Answer, checked, is_fatal

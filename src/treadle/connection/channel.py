@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
-from treadle.client.tls import Tls, Trust, handshake_problem
-from treadle.client.values import CallError
+from treadle.connection.errors import CallError
+from treadle.connection.tls import Tls, Trust, handshake_problem
 
 if TYPE_CHECKING:
     from treadle._proto.loom.v1 import (
@@ -88,7 +89,18 @@ class Connection:
     status: "status_pb2_grpc.StatusServiceAsyncStub" = _stub("treadle.v1.status")
     usage: "usage_pb2_grpc.UsageServiceAsyncStub" = _stub("treadle.v1.usage")
 
-    def __init__(self, server: str, user: str, token: str, tls: Tls | None) -> None:
+    def __init__(
+        self,
+        server: str = "",
+        *,
+        user: str = "",
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+    ) -> None:
+        """Where `server`, `token` or `tls` is left out, the TREADLE_ variables decide."""
+        server = server or os.environ.get("TREADLE_SERVER") or DEFAULT_SERVER
+        token = (os.environ.get("TREADLE_TOKEN", "") if token is None else token).strip()
+        tls = Tls.from_variables(os.environ) if tls is None else tls
         if not (token.isascii() and token.isprintable()):
             raise ValueError("The token holds characters that no token has. Copy it again.")
         if not (user.isascii() and user.isprintable()):
@@ -99,7 +111,7 @@ class Connection:
         is_local = server.startswith(("127.", "localhost:", "[::1]", "unix:"))  # beyond a proxy
         options: list[tuple[str, Any]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))]
         interceptors: Any = [_UnaryAs(named), _StreamAs(named)] if named else None
-        self._trust = trust = Trust(tls) if tls else None
+        self._trust = trust = Trust(Tls() if tls is True else tls) if tls else None
         if trust is None:
             self.channel = grpc.aio.insecure_channel(server, options, interceptors=interceptors)
         else:
