@@ -2,10 +2,11 @@ PYTHON ?= python3
 KILLS ?= $(if $(MODE),60,500)
 SEED ?= 1
 BIN := .venv/bin
+PROTO_BASELINE := tests/baseline/proto.binpb
 UV := $(shell command -v uv 2>/dev/null)
 INSTALL = $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install --quiet)
 
-.PHONY: docs install run serve test test-slow torture lint format proto bench
+.PHONY: baseline docs install run serve test test-slow torture lint format proto bench
 
 install: .venv/.local .venv/.lancedb .venv/.test .venv/.lint
 
@@ -35,6 +36,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against $(PROTO_BASELINE)
 	$(BIN)/python proto/generate.py --check
 
 format: .venv/.lint
@@ -46,6 +48,12 @@ proto: .venv/.lint
 
 docs: .venv/.test
 	$(BIN)/python docs/generate.py
+
+# Records the public names and the wire as they are now, and a store if its format is new.
+baseline: .venv/.test .venv/.lint
+	$(BIN)/buf build proto --exclude-source-info --output $(PROTO_BASELINE)
+	$(BIN)/python tests/surface.py
+	$(BIN)/python tests/stored_database.py
 
 # All benchmarks, or some: make bench ONLY=reload
 bench: .venv/.bench .venv/.test .venv/.local .venv-peer/.installed

@@ -17,3 +17,6 @@ lint:
       - loom/v1/loom.proto
       - loom/v1/task.proto
       - loom/v1/graph_memory.proto
+breaking:
+  use:
+    - FILE

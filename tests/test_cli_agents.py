@@ -1,7 +1,5 @@
 import asyncio
 import base64
-import socket
-
 import subprocess
 import sys
 
@@ -11,7 +9,13 @@ import pytest_asyncio
 from cli_support import PROJECT, SHOP, client_of, shared_server
 from support import agent_file, ask, refused
 
+from treadle.cli import main
 from treadle.testing import Reply, eventually
+
+HEAVY = {
+    *"aiohttp httpx jsonschema pydantic rich sqlcipher3 structlog tiktoken yaml".split(),
+    *(f"treadle.{name}" for name in ("api", "app", "runtime", "spec", "store")),
+}
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -144,7 +148,7 @@ async def test_client_commands_import_no_server_code(treadle, server, words):
     assert ("treadle.client" in imported) == (words[0] == "chat")
 
 
-def test_no_client_command_imports_a_heavy_library():
+async def test_no_client_command_imports_a_heavy_library():
     def client_commands(group, *path):
         for name in group.list_commands(None):
             command = group.get_command(None, name)
@@ -162,13 +166,9 @@ for words in sys.argv[1:]:
     main([*words.split(), "--help"], standalone_mode=False)
 print(*sys.modules, file=sys.stderr)
 """
-    done = subprocess.run([sys.executable, "-c", program, *commands], capture_output=True, text=True)
-from treadle.cli import main
-
-HEAVY = {
-    *"aiohttp httpx jsonschema pydantic rich sqlcipher3 structlog tiktoken yaml".split(),
-    *(f"treadle.{name}" for name in ("api", "app", "runtime", "spec", "store")),
-}
+    done = subprocess.run(
+        [sys.executable, "-c", program, *commands], capture_output=True, text=True
+    )
 
     assert done.returncode == 0 and {"db prune", "keys list", "trace"} < commands
     assert not HEAVY & set(done.stderr.split())

@@ -10,9 +10,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support import ROOT, agent_file
+from support import ROOT
 
-from treadle.client import Client
+from treadle.testing import call
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -129,22 +129,34 @@ async def start(treadle, tmp_path):
         await process.wait()
 
 
-async def test_it_serves_a_turn_and_talks_only_to_the_model(start, bare_env, model, tmp_path):
-    (tmp_path / "project" / "agents").mkdir()
-    (tmp_path / "project" / "agents" / "support.yaml").write_text(agent_file())
-    model.will("Hello.")
+async def test_a_new_project_uses_a_tool_outlives_a_kill_and_talks_only_to_the_model(
+    treadle, start, bare_env, model, tmp_path
+):
+    project, env = tmp_path / "project", bare_env | {"OPENAI_BASE_URL": model.url}
+    model.will(call("find_order", {"number": 1001}), "It arrives on Friday.", "A table loom.")
 
-    process, address = await start(bare_env | {"OPENAI_BASE_URL": model.url})
-    tried_to_start = addresses_tried(bare_env)
-    async with Client(address) as client:
-        reply = await client.ask("Hi")
+    def chat(address, text):
+        words = "chat", "shop", "--server", address, "--session", "ada", "-m", text
+        return asyncio.to_thread(run, treadle, *words, cwd=project, env=env)
+
+    run(treadle, "init", cwd=project, env=env)
+    process, address = await start(env)
+    tried_to_start = addresses_tried(env)
+    first = await chat(address, "Where is order 1001?")
+    process.kill()
+    await process.wait()
+    process, address = await start(env)
+    second = await chat(address, "What is in it?")
     process.terminate()
 
-    assert reply.text == "Hello."
+    assert (first, second) == ("It arrives on Friday.\n", "A table loom.\n")
+    question, _, result, *rest = model.requests[-1].texts
+    assert [question, *rest] == ["Where is order 1001?", first.strip(), "What is in it?"]
+    assert json.loads(result)["status"] == "shipped"
     assert await process.wait() == 0
     assert tried_to_start == set()
     # That the model's address is here also shows that the guard sees the server's connections.
-    assert addresses_tried(bare_env) == {("127.0.0.1", urlsplit(model.url).port)}
+    assert addresses_tried(env) == {("127.0.0.1", urlsplit(model.url).port)}
 
 
 async def test_a_starter_project_starts_with_no_model_and_no_network(
