@@ -58,7 +58,6 @@ READS = [
     ("ListDeletedSessions", {}),
     *(("ExportSession", {"session_id": name}) for name in ("order", "copy", "held")),
     ("GetConversationHistory", {"session_id": "order"}),
-    ("SearchSessions", {"query": "parcel"}),
     ("ListTurns", {}),
     ("ListApprovals", {"include_decided": True}),
     ("ListRevisions", {"agent": "shop"}),
@@ -78,7 +77,7 @@ READS = [
     ("GetSchedule", {"id": "report"}),
     ("GetUsage", {"by": ["day", "agent", "model"], "since": "2020-01-01"}),
 ]
-CHANGE_WITH_TIME = {"salience", "score", "next_times", "accessed_at"}
+CHANGE_WITH_TIME = {"salience", "next_times", "accessed_at"}
 
 
 async def rpc(server, name, fields):
@@ -129,6 +128,7 @@ async def fill(server, model):
         ("CompactSession", {"session_id": "order", "keep_turns": 1}),
         ("ForkSession", {"session_id": "order", "new_session_id": "copy"}),
         ("DeleteSession", {"session_id": "gone"}),
+        ("Weave", {"query": "Any late?", "agent_id": "plain", "force_pattern": "late"}),
         ("CreateTask", {"task": {"title": "Pack"}}),
         ("CreateTask", {"task": {"title": "Ship", "tags": ["post"]}}),
         ("AddDependency", {"dependency": {"from_task_id": "t2", "to_task_id": "t1"}}),
@@ -137,7 +137,10 @@ async def fill(server, model):
         ("SetProfile", {"text": "I weave."}),
         ("UploadArtifact", {"name": "stock.txt", "content": encoded}),
         ("PutSharedMemory", {**dict(READS)["GetSharedMemory"], "value": encoded}),
-        ("Publish", {"topic": "news", "message": {"from_agent": "shop", "payload": {"value": encoded}}}),
+        (
+            "Publish",
+            {"topic": "news", "message": {"from_agent": "shop", "payload": {"value": encoded}}},
+        ),
         ("TriggerScheduledWorkflow", {"schedule_id": "report"}),
     ]:
         await rpc(server, name, fields)

@@ -42,13 +42,14 @@ async def test_a_stored_database_reads_back_whole_and_goes_on(file, tmp_path, mo
 
     async with server:
         for name, fields, replies in record["reads"]:
-            assert as_far_as(replies, await stored_database.rpc(server, name, fields)) == replies, (
-                name
-            )
+            read = await stored_database.rpc(server, name, fields)
+            assert as_far_as(replies, read) == replies, name
+        (found,) = await stored_database.rpc(server, "SearchSessions", {"query": "parcel"})
         turn = await server.client.ask("When?", session="order")
         await client_of(server)(
             "db", "verify", "--dir", str(server.root), "--data", str(server.data)
         )
 
+    assert found["hits"][0]["passage"] == "Your parcel has shipped."
     assert turn.text == "It left on Monday."
     assert stored_database.SUMMARY in json.dumps(model.requests[0].body)
