@@ -147,5 +147,5 @@ async def test_client_commands_import_no_server_code(treadle, server, words):
     lines = (await treadle(*words, "--json")).err.splitlines()
 
     imported = {line.split("'")[1] for line in lines if line.startswith("import '")}
-    heavy = {"rich", "pydantic", "httpx", "structlog", "yaml", "treadle.app", "treadle.spec"}
+    heavy = {"rich", "pydantic", "httpx", "yaml", "treadle.app", "treadle.spec"}
     assert "grpc" in imported and not imported & heavy

@@ -1,15 +1,13 @@
-"""A real provider over a transport that answers with given bytes, in given pieces."""
+"""A real provider over a client that answers with given bytes, in given pieces."""
 
 import json
 import struct
 import zlib
-from functools import cache
 
 import httpx
 
 from treadle.core.model import Delta, Message, ModelRequest, ModelSettings, Origin, Waiting
 from treadle.providers.accounts import VENDORS, Accounts, connect
-from treadle.providers.remote import Remote
 from treadle.spec.accounts import AccountSpec
 
 KEY = "sk-never-to-be-printed"
@@ -23,16 +21,32 @@ def account_of(vendor, **keys):
     return Accounts(AccountSpec(), "", {}).account(VENDORS[vendor], AccountSpec(**keys))
 
 
-_connected = cache(connect)  # each loads the system's certificates, which is slow
+class _Response:
+    """What the provider uses of aiohttp's."""
+
+    def __init__(self, status, body, size, headers=()):
+        self.status, self.headers, self.content = status, dict(headers), self
+        self._pieces = (body[at : at + size] for at in range(0, len(body), size))
+
+    async def readany(self):
+        return next(self._pieces, b"")
+
+    def release(self):
+        self._pieces.close()
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        self.release()
 
 
-class _Pieces(httpx.AsyncByteStream):
-    def __init__(self, body, size):
-        self.body, self.size = body, size
+class _Client:
+    def __init__(self, answer):
+        self._answer = answer
 
-    async def __aiter__(self):
-        for at in range(0, len(self.body), self.size):
-            yield self.body[at : at + self.size]
+    async def request(self, method, url, *, headers, data, allow_redirects):
+        return self._answer(httpx.Request(method, str(url), headers=dict(headers), content=data))
 
 
 class Vendor:
@@ -41,21 +55,22 @@ class Vendor:
     def __init__(self, vendor, *answers, piece=2**20, model="m", **keys):
         self.account, self.model = account_of(vendor, **keys), model
         self.answers, self.piece, self.requests = list(answers), piece, []
-        self.provider = Remote(_connected(self.account, 10).endpoint, self.account.wire)
+        self.provider = connect(self.account, 10)
+        self.provider.endpoint._client = _Client(self._answer)
 
     @property
     def bodies(self):
         return [json.loads(request.content) for request in self.requests]
 
-    async def handle_async_request(self, request):
+    def _answer(self, request):
         if request.url.path == "/props":  # as an older llama-server answers
-            return httpx.Response(404, stream=_Pieces(b"", 1))
+            return _Response(404, b"", 1)
         self.requests.append(request)
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         status, body, *headers = answer if isinstance(answer, tuple) else (200, answer)
         body = body if isinstance(body, str | bytes) else json.dumps(body)
-        stream = _Pieces(body if isinstance(body, bytes) else body.encode(), self.piece)
-        return httpx.Response(status, stream=stream, headers=dict(*headers))
+        body = body if isinstance(body, bytes) else body.encode()
+        return _Response(status, body, self.piece, *headers)
 
     def request(self, *messages, tools=(), watched=True, intact_from=0, **settings):
         return ModelRequest(
@@ -70,7 +85,6 @@ class Vendor:
 
     async def ask(self, *messages, **keys):
         """The reply. What a caller saw of it must be its text."""
-        self.provider.endpoint._transport = self
         request = self.request(*messages, **keys)
         *self.events, reply = [event async for event in self.provider.stream(request)]
         shown = ""

@@ -1,16 +1,19 @@
 """The log. Callers never put a conversation's content, or a secret, in it."""
 
+import json
 import logging
+import re
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TextIO
-
-import structlog
-from structlog.typing import EventDict
+from functools import partialmethod
+from typing import TextIO
 
 Facts = Callable[[], Mapping[str, object]]
+_BARE = re.compile(r"[^\s=\"']*")
+_COLOURS = {"info": 32, "warning": 33, "error": 31}
 _logger = logging.getLogger("treadle")
 _surrounding: ContextVar[Sequence[Facts]] = ContextVar("treadle_log_facts", default=())
 
@@ -26,43 +29,58 @@ def logging_with(facts: Facts) -> Iterator[None]:
         _surrounding.reset(token)
 
 
-def _with_surroundings(_: object, level: str, event: EventDict) -> EventDict:
-    for facts in _surrounding.get():
-        event = {**facts(), **event}
-    return event
+class _Log:
+    """A line is an event, in fixed words, and facts about it."""
+
+    @property
+    def is_debugging(self) -> bool:
+        return _logger.isEnabledFor(logging.DEBUG)
+
+    def _write(self, level: int, event: str, /, **facts: object) -> None:
+        if _logger.isEnabledFor(level):
+            for surrounding in _surrounding.get():
+                facts = {**surrounding(), **facts}
+            # Readable under the handlers of a program that embeds Treadle, and whole for ours.
+            text = " ".join([event, *(f"{key}={value}" for key, value in facts.items())])
+            _logger.log(level, text, extra={"fields": {**facts, "event": event}})
+
+    debug = partialmethod(_write, logging.DEBUG)
+    info = partialmethod(_write, logging.INFO)
+    warning = partialmethod(_write, logging.WARNING)
+    error = partialmethod(_write, logging.ERROR)
 
 
-def _as_record(_: object, level: str, event: EventDict) -> dict[str, Any]:
-    """Readable under the handlers of a program that embeds Treadle, and whole for ours."""
-    facts = (f"{key}={value}" for key, value in event.items() if key != "event")
-    fields = {**event, "level": level}
-    return {"msg": " ".join([event["event"], *facts]), "extra": {"fields": fields}}
-
-
-log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    _logger, [_with_surroundings, _as_record], structlog.stdlib.BoundLogger
-)
+log = _Log()
 
 
 class _Formatter(logging.Formatter):
     def __init__(self, *, as_json: bool, colors: bool) -> None:
         super().__init__()
-        self._stamp = structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ")
-        self._render = (
-            structlog.processors.JSONRenderer()
-            if as_json
-            else structlog.dev.ConsoleRenderer(colors=colors, pad_level=False)
-        )
+        self._as_json, self._colors = as_json, colors
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = vars(record).get("fields") or _of_a_library(record)
-        return str(self._render(None, "", self._stamp(None, "", dict(fields))))
+        fields, level = (
+            vars(record).get("fields") or _of_a_library(record),
+            record.levelname.lower(),
+        )
+        at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        if self._as_json:
+            return json.dumps({**fields, "level": level, "timestamp": at}, default=repr)
+        if self._colors:
+            level = f"\x1b[{_COLOURS.get(level, 0)}m{level}\x1b[0m"
+        facts = (f"{key}={_shown(fields[key])}" for key in sorted(fields.keys() - {"event"}))
+        return " ".join([f"{at} [{level}] {fields['event']:30}", *facts]).rstrip()
+
+
+def _shown(value: object) -> str:
+    is_bare = isinstance(value, str) and value.isprintable() and _BARE.fullmatch(value)
+    return str(value) if is_bare else repr(value)
 
 
 def _of_a_library(record: logging.LogRecord) -> dict[str, str]:
     quotes_a_header = record.name == "opentelemetry.util.re"  # which is likely a secret
     event = "an OTEL_*_HEADERS entry is malformed" if quotes_a_header else record.getMessage()
-    return {"event": event, "level": record.levelname.lower(), "logger": record.name}
+    return {"event": event, "logger": record.name}
 
 
 def log_to(stream: TextIO, level: str, *, as_json: bool) -> None:

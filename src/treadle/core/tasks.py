@@ -11,18 +11,29 @@ T = TypeVar("T")
 _GRACE_SECONDS = 1
 
 
+class _Firm(asyncio.Future[Any]):
+    """A task that is cancelled while it waits for this learns of that only when it wakes."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
+def until_done(future: asyncio.Future[Any]) -> Awaitable[object]:
+    """Leaves the outcome in `future`. A cancellation of the caller is raised only after that."""
+    future.add_done_callback((done := _Firm(loop=future.get_loop())).set_result)
+    return done
+
+
 async def uninterrupted(work: Awaitable[T]) -> T:
     """Finish `work` even if the caller is cancelled meanwhile, then pass the cancellation on."""
     task = asyncio.ensure_future(work)
     try:
-        return await asyncio.shield(task)
+        await until_done(task)
     except asyncio.CancelledError:
-        while not task.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
         if not task.cancelled():
             task.exception()  # the cancellation outranks it
         raise
+    return task.result()
 
 
 async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:

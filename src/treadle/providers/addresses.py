@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-import httpx
+from yarl import URL
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.providers.vendors import ANTHROPIC, AZURE, GEMINI, GROQ, OLLAMA, Vendor
@@ -21,9 +21,9 @@ def api_root(vendor: Vendor, address: str, setting: str) -> str:
         if is_bare_host:
             address = f"http://{'127.0.0.1' if address.startswith(':') else ''}{address}"
         parts = urlsplit(address)
-        is_valid = parts.scheme in ("http", "https") and httpx.URL(address).host
+        is_valid = parts.scheme in ("http", "https") and URL(address).host
         host = f"{parts.netloc}:{_OLLAMA_PORT}" if not parts.port and is_bare_host else parts.netloc
-    except (ValueError, httpx.InvalidURL):
+    except ValueError:
         is_valid = False
     if not is_valid or re.search(r"\s", address):
         raise ProviderError(Fault.SETUP, f"{setting} must look like https://host:port/path.")

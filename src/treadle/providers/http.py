@@ -3,17 +3,17 @@
 import asyncio
 import json
 import re
+import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager
-from functools import lru_cache
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from functools import cache, lru_cache
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import aiohttp
-import httpx
 import msgspec
-from httpx_aiohttp import AiohttpTransport
+from multidict import CIMultiDict
+from yarl import URL
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.text import shorten, well_formed
@@ -22,6 +22,8 @@ from treadle.providers.failures import classify
 _CONNECT_SECONDS = 10
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 _MAX_ERROR_BYTES = 64 * 1024
+_BROKEN = (TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_LAST_SEGMENT = re.compile(r"(//.+)/[^/]*$")
 _SHORT_SECRET = 8  # a shorter one is hidden only as a whole word
 
 
@@ -56,76 +58,64 @@ class Endpoint:
         secrets: Iterable[str] = (),
         signer: Signer | None = None,
     ) -> None:
-        self.url, self.signer = httpx.URL(url), signer
-        self.label = f'provider "{provider}" at {self.url.scheme}://{self.url.netloc.decode()}'
+        self.url, self.signer = URL(url), signer
+        self.label = f'provider "{provider}" at {self.url.origin()}'
         self._root, self._secrets = url, tuple(secrets)
-        self._headers = httpx.Headers(
-            {"content-type": "application/json", "user-agent": "treadle", **headers}
-        )
-        self._extensions = {"timeout": {"connect": _CONNECT_SECONDS, "read": silence_seconds}}
-        proxies = urllib.request.getproxies()
-        local = self.url.host in ("localhost", "127.0.0.1", "::1")
-        direct = local or urllib.request.proxy_bypass(self.url.host)
-        proxy = None if direct else proxies.get(self.url.scheme)
-        # httpx's own pool collapses under hundreds of calls, and its client adds only cookies
-        # and redirects, which we do not want.
-        self._transport = AiohttpTransport(
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
-            proxy=httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
-        )
+        self._headers = CIMultiDict({"content-type": "application/json", "user-agent": "treadle"})
+        self._headers.update(headers)
+        self._timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence_seconds)
+        self._proxy = _proxy_for(self.url)
+        self._tls = _trusted() if self.url.scheme == "https" else True
+        self._client: aiohttp.ClientSession | None = None  # which needs the event loop
 
     async def post(self, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
         """The body of a successful response, as it arrives."""
-        async with self._exchange("POST", path, body) as (response, chunks):
-            if not response.is_success:
-                raise await self._failure(response, chunks)
-            async for chunk in chunks:
-                yield chunk
+        try:
+            response, size = await self._send("POST", path, body), 0
+            try:
+                if not 200 <= response.status < 300:
+                    raise await self._refusal(response)
+                while chunk := await response.content.readany():
+                    if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
+                        raise ProviderError(Fault.PASSING, f"The {self.label} does not stop")
+                    yield chunk
+            finally:
+                response.release()
+        except _BROKEN as error:
+            raise self._failure(error) from None
 
     async def get(self, path: str, seconds: float) -> tuple[int, bytes]:
         """The status and the body."""
-        async with self._exchange("GET", path, b"", seconds) as (response, chunks):
-            return response.status_code, b"".join([chunk async for chunk in chunks])
+        try:
+            async with asyncio.timeout(seconds), await self._send("GET", path, b"") as response:
+                return response.status, await _start_of(response, _MAX_REPLY_BYTES)
+        except _BROKEN as error:
+            raise self._failure(error) from None
 
-    @asynccontextmanager
-    async def _exchange(
-        self, method: str, path: str, body: bytes, seconds: float | None = None
-    ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
+    async def _send(self, method: str, path: str, body: bytes) -> aiohttp.ClientResponse:
         url, headers = _joined(self._root, path), self._headers
         if self.signer:
             headers = headers.copy()
             headers.update(await self.signer.sign(method, str(url), body))
-        # Given `content`, httpx would spend a third of our time on headers that aiohttp adds too.
-        request = httpx.Request(
-            method, url, headers=headers, stream=httpx.ByteStream(body), extensions=self._extensions
+        self._client = self._client or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30, ssl=self._tls),
+            proxy=self._proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding"),
+            auto_decompress=False,
+            timeout=self._timeout,
         )
-        request.read()
-        try:
-            async with asyncio.timeout(seconds):
-                response = await self._transport.handle_async_request(request)
-                async with aclosing(response), aclosing(self._bounded(response)) as chunks:
-                    yield response, chunks
-        except (httpx.TimeoutException, TimeoutError) as timeout:
-            silence = ProviderError(Fault.PASSING, f"The {self.label} timed out")
-            silence.output_tokens = None if isinstance(timeout, httpx.ConnectTimeout) else 0
-            raise silence from None
-        except (
-            httpx.TransportError,
-            aiohttp.ClientError,
-            aiohttp.http.HttpProcessingError,
-        ) as error:
-            said = self._redacted(str(error))
-            raise ProviderError(
-                Fault.PASSING, f"Cannot reach the {self.label}", said=said
-            ) from None
+        return await self._client.request(
+            method, url, headers=headers, data=body or None, allow_redirects=False
+        )
 
-    async def _bounded(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        size = 0
-        async for chunk in response.stream:
-            if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
-                raise ProviderError(Fault.PASSING, f"The {self.label} does not stop")
-            yield chunk
+    def _failure(self, error: Exception) -> ProviderError:
+        if not isinstance(error, TimeoutError):
+            said = self._redacted(str(error))
+            return ProviderError(Fault.PASSING, f"Cannot reach the {self.label}", said=said)
+        silence = ProviderError(Fault.PASSING, f"The {self.label} timed out")
+        silence.output_tokens = None if isinstance(error, aiohttp.ConnectionTimeoutError) else 0
+        return silence
 
     def error(self, status: int, report: Any, headers: Mapping[str, str] = {}) -> ProviderError:
         """For an error report, which may also come inside a 200 response."""
@@ -138,21 +128,22 @@ class Endpoint:
         )
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        if self._client:
+            await self._client.close()
 
-    async def _failure(self, response: httpx.Response, body: AsyncIterator[bytes]) -> ProviderError:
-        data = b""
-        async for chunk in body:
-            if len(data := data + chunk) > _MAX_ERROR_BYTES:
-                break
+    async def _refusal(self, response: aiohttp.ClientResponse) -> ProviderError:
+        data = await _start_of(response, _MAX_ERROR_BYTES)
         try:
             report = decode_json(data)
         except ValueError:
             report = data.decode(errors="replace")
-        return self.error(response.status_code, report, response.headers)
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        return self.error(response.status, report, headers)
 
     def _redacted(self, text: str) -> str:
-        secrets = filter(None, (*self._secrets, *(self.signer.secrets if self.signer else ())))
+        signed = self.signer.secrets if self.signer else ()
+        proxied = (self._proxy.password, self._proxy.raw_password) if self._proxy else ()
+        secrets = filter(None, (*self._secrets, *signed, *proxied))
         forms = {
             form
             for each in secrets
@@ -166,9 +157,34 @@ class Endpoint:
         return shorten(well_formed(hidden), 500)
 
 
+async def _start_of(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    data = bytearray()
+    while len(data) <= limit and (chunk := await response.content.readany()):
+        data += chunk
+    return bytes(data)
+
+
+def _proxy_for(url: URL) -> URL | None:
+    host = url.raw_host or ""
+    if host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+
+
+@cache
+def _trusted() -> ssl.SSLContext:
+    """Blocks. With certifi's roots, as not every Python finds the system's, or SSL_CERT_FILE's."""
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
 @lru_cache(maxsize=256)
-def _joined(root: str, path: str) -> httpx.URL:
-    """Either may have a query."""
-    (root, _, first), (path, _, second) = root.partition("?"), path.partition("?")
+def _joined(root: str, path: str) -> URL:
+    """Either may have a query. The escapes in `path` stay as they are, which signatures need."""
+    (root, _, first), (path, _, second) = str(URL(root)).partition("?"), path.partition("?")
+    if path.startswith("/../"):
+        root, path = _LAST_SEGMENT.sub(r"\1", root), path[3:]
     query = "&".join(filter(None, (first, second)))
-    return httpx.URL(f"{root}{path}?{query}" if query else root + path)
+    return URL(root.rstrip("/") + path + (query and f"?{query}"), encoded=True)

@@ -8,6 +8,7 @@ append names the last entry and the epoch that it knows, and whoever is behind c
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from weakref import WeakSet
@@ -29,19 +30,20 @@ from treadle.core.entries import (
     ToolResult,
 )
 from treadle.core.errors import Code, TreadleError
+from treadle.core.progress import Progress
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.signal import Signal
-from treadle.core.tasks import uninterrupted
+from treadle.core.tasks import uninterrupted, until_done
 from treadle.runtime.cast import Switches
 from treadle.runtime.endings import DELETED
 from treadle.runtime.turn import Turn, error_of
-from treadle.store.sessions import Moved, SessionStore
+from treadle.store.sessions import Appending, Moved, SessionStore
 
 NO_TURN = 0
 _TAKEN_OVER = "Another replica has taken the turn over. Send the same request again."
 Draft = Body | Callable[[int], Body]  # a function is given the entry's number
 # Told of each commit, on the event loop. It must be quick, and must not raise.
-Observer = Callable[[SessionRecord, Sequence[Entry], Turn | None], None]
+Observer = Callable[[SessionRecord, Sequence[Entry], Turn | None, Progress | None], None]
 
 
 def with_stub(body: Started | ToolResult, stub: OversizeStub | None) -> Draft:
@@ -143,7 +145,7 @@ class Session:
         async with self.writing:
             view = self.conversation.rewritten_seq
             while drafts := choose():
-                if await uninterrupted(self._commit(turn, drafts, view)):
+                if await self._commit(turn, drafts, view):
                     return
                 await self._catch_up()
 
@@ -184,21 +186,31 @@ class Session:
         ]
         if self.is_shared and any(isinstance(e.body, Folded | Evicted | Pinned) for e in entries):
             self._require_view(view)
+        restore_from = self.conversation.restore_from
+        appending = self._store.begin_append(before, entries, restore_from, is_live=True)
         try:
-            self.record = await self._store.append(
-                before, entries, self.conversation.restore_from, is_live=True
-            )
+            await until_done(appending.written)
+        except asyncio.CancelledError:
+            with suppress(TreadleError):
+                self._take_in(appending, entries, own)
+            raise
+        return self._take_in(appending, entries, own)
+
+    def _take_in(self, appending: Appending, entries: Sequence[Entry], own: Turn | None) -> bool:
+        try:
+            self.record = self._store.finish_append(appending)
         except TreadleError as error:
             if isinstance(error, Moved) and self.is_shared:
                 return False
             self._is_loaded = False  # a commit that failed may still have reached the disk
             raise
         self._is_known_empty = False
+        progress = self.conversation.open_turns.get(entries[0].turn)
         for entry in entries:
             self._apply(entry, own)
         self.changed.fire()
         for observe in self._hooks.observers:
-            observe(self.record, entries, own)
+            observe(self.record, entries, own, own.progress if own else progress)
         return True
 
     def _record_for(self, turn: Turn | None) -> SessionRecord:

@@ -1,6 +1,5 @@
 """What the log says of a turn."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -27,7 +26,7 @@ def logging_turn(session: Session, turn: Turn, name_of: Callable[[str], str]) ->
     with logging_with(facts):
         yield
         progress = turn.progress
-        if progress.ended and log.isEnabledFor(logging.DEBUG):
+        if progress.ended and log.is_debugging:
             log.debug(
                 "turn ended",
                 outcome=progress.ended.outcome,

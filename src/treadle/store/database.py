@@ -1,5 +1,6 @@
 """What every part of the store needs of a database."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from typing import TypeVar
 
@@ -26,6 +27,10 @@ class Database(ABC):
     @abstractmethod
     async def write(self, work: Work[T]) -> T:
         """One transaction, as if alone. Returns once it is on disk. `work` may be run again."""
+
+    def begin_write(self, work: Work[T]) -> asyncio.Future[T]:
+        """As `write`, but it goes on whatever happens to the caller."""
+        return asyncio.ensure_future(self.write(work))
 
     @abstractmethod
     async def read(self, work: Work[T]) -> T: ...

@@ -1,11 +1,13 @@
 """Sessions and their journals."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core.entries import (
@@ -53,6 +55,12 @@ class SessionFilter:
     agent_id: str = ""
     backend: str = ""
     project_id: str = ""
+
+
+class Appending(msgspec.Struct):
+    written: asyncio.Future[int]
+    after: SessionRecord
+    live_entries: int
 
 
 class AgentCounts(NamedTuple):
@@ -166,18 +174,31 @@ class SessionStore:
 
         Only live entries count as usage: what a copy's or an import's calls cost is long paid.
         """
-        database, after = self._database, advanced(before, entries, restore_from)
+        appending = self.begin_append(before, entries, restore_from, is_live=is_live)
+        await appending.written
+        return self.finish_append(appending)
+
+    def begin_append(
+        self, before: SessionRecord, entries: Sequence[Entry], restore_from: int, *, is_live: bool
+    ) -> Appending:
+        after = advanced(before, entries, restore_from)
         charges = [
             charge
             for entry in (entries if is_live else ())
             if (charge := charge_for(entry.body, entry.at, after.owner, after.agent_id))
         ]
-        if self.leases:
-            number = await self.leases.append(before, after, entries, charges)
-        else:
-            number = await database.write(
+        written = (
+            asyncio.ensure_future(self.leases.append(before, after, entries, charges))
+            if self.leases
+            else self._database.begin_write(
                 partial(append_to_sqlite, before, after, entries, charges)
             )
+        )
+        return Appending(written, after, len(entries) if is_live else 0)
+
+    def finish_append(self, appending: Appending) -> SessionRecord:
+        """Once it is `written`. Raises as `append` does."""
+        number, after = appending.written.result(), appending.after
         if number == ID_IS_DELETED:
             raise TreadleError(
                 Code.FAILED_PRECONDITION,
@@ -187,9 +208,9 @@ class SessionStore:
         if not number:
             raise Moved
         self.index.note(number)
-        after = after if before.number else replace(after, number=number)
-        if self._checkpoints and is_live:
-            self._checkpoints.note(after, len(entries))
+        after = after if after.number else replace(after, number=number)
+        if self._checkpoints and appending.live_entries:
+            self._checkpoints.note(after, appending.live_entries)
         return after
 
     @asynccontextmanager

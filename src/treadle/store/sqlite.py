@@ -53,6 +53,7 @@ class SqliteDatabase(Database):
         self._writer = open_as_guest(path, key) if is_guest else open_for_writing(path, key)
         self._using_writer = threading.Lock()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._gathered: list[_Job] = []
         self._closed = False
         self._thread = threading.Thread(target=self._write_until_closed, name="store", daemon=True)
         self._thread.start()
@@ -64,12 +65,16 @@ class SqliteDatabase(Database):
         return self._problem
 
     async def write(self, work: Work[T]) -> T:
-        """Returns once `work` is on disk. It may be run again after a rollback."""
+        return await self.begin_write(work)
+
+    def begin_write(self, work: Work[T]) -> asyncio.Future[T]:
         if self._closed:
             raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.")
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(work, future))
-        return await future
+        loop = asyncio.get_running_loop()
+        if not self._gathered:  # so that the writes of one pass of the loop share a commit
+            loop.call_soon(self._hand_over)
+        self._gathered.append(job := _Job(work, loop.create_future()))
+        return job.future
 
     async def read(self, work: Work[T]) -> T:
         if self._closed:
@@ -97,8 +102,14 @@ class SqliteDatabase(Database):
 
     async def aclose(self) -> None:
         self._closed = True
+        self._hand_over()
         self._jobs.put(None)
         await in_daemon_thread(self._close)
+
+    def _hand_over(self) -> None:
+        for job in self._gathered:
+            self._jobs.put(job)
+        self._gathered.clear()
 
     def _close(self) -> None:
         self._thread.join()

@@ -1,4 +1,4 @@
-"""Watching the journal, and counting and exporting each turn once, when it ends."""
+"""Watching the journal, counting each entry, and exporting each turn when it ends."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from treadle.core.entries import Ended, Entry, ModelCall
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log, log_bug
+from treadle.core.progress import Progress
 from treadle.core.records import SessionRecord
 from treadle.core.tally import Tally
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
@@ -21,7 +22,7 @@ from treadle.spec.agent import AgentSpec
 from treadle.spec.settings import Settings
 from treadle.store.sessions import SessionStore
 from treadle.telemetry import names
-from treadle.telemetry.metrics import Meter, measurements
+from treadle.telemetry.metrics import Meter, is_measured, measurements
 from treadle.telemetry.reading import read_tree
 from treadle.telemetry.spans import Span, model_span
 from treadle.telemetry.targets import captures_content, targets_of
@@ -87,10 +88,20 @@ class _Watcher:
         self._trees: WeakKeyDictionary[Turn, Tree] = WeakKeyDictionary()
         self._reading: set[asyncio.Task[None]] = set()  # at most the turns that were left open
 
-    def observe(self, session: SessionRecord, entries: Sequence[Entry], turn: Turn | None) -> None:
+    def observe(
+        self,
+        session: SessionRecord,
+        entries: Sequence[Entry],
+        turn: Turn | None,
+        progress: Progress | None,
+    ) -> None:
+        agent = turn.agent.spec if turn and turn.agent else None
         try:
-            for entry in entries:
-                self._take(session, entry, turn)
+            if self._meters and (measured := list(filter(is_measured, entries))):
+                self._count(session, measured, progress, agent)
+            if self._otlp and self._otlp.traces:
+                for entry in entries:
+                    self._take(session, entry, turn, agent)
         except Exception as error:
             log_bug("export failed", error)
 
@@ -105,8 +116,29 @@ class _Watcher:
         finally:
             await cancel_and_wait(self._reading)
 
-    def _take(self, session: SessionRecord, entry: Entry, turn: Turn | None) -> None:
-        agent = turn.agent.spec if turn and turn.agent else None
+    def _count(
+        self,
+        session: SessionRecord,
+        entries: Sequence[Entry],
+        progress: Progress | None,
+        agent: AgentSpec | None,
+    ) -> None:
+        agent_id = progress.agent_id if progress else session.agent_id
+        began = progress.began_at if progress else entries[0].at
+        agent = agent or self._live(agent_id)
+        is_a_copy = began < session.created_at  # of a turn that was open when it was forked
+        if is_a_copy or (agent and not agent.observability.export_metrics):
+            return
+        tags = agent.observability.tags if agent else {}
+        labels = {**tags, names.AGENT: self._registry.name_of(agent_id)}
+        for entry in entries:
+            for measurement in measurements(entry, began, labels):
+                for meter in self._meters:
+                    meter(*measurement)
+
+    def _take(
+        self, session: SessionRecord, entry: Entry, turn: Turn | None, agent: AgentSpec | None
+    ) -> None:
         if turn and entry.seq == entry.turn:
             self._trees[turn] = Tree(session, entry, self._characters)
         if turn and (tree := self._trees.get(turn)):
@@ -154,14 +186,9 @@ class _Watcher:
         self, spans: Sequence[Span], trace_id: str, traceparent: str, agent: AgentSpec | None
     ) -> None:
         """An agent that is gone may have forbidden tracing, so it is only counted."""
-        tags = agent.observability.tags if agent else {}
-        if self._meters and (agent is None or agent.observability.export_metrics):
-            for measurement in measurements(spans, tags):
-                for meter in self._meters:
-                    meter(*measurement)
         is_traced = agent and agent.observability.export_traces and agent.config.enable_tracing
-        if self._otlp and self._otlp.traces and is_traced:
-            self._otlp.traces.send(spans, trace_id, traceparent, tags)
+        if self._otlp and self._otlp.traces and agent and is_traced:
+            self._otlp.traces.send(spans, trace_id, traceparent, agent.observability.tags)
 
     def _live(self, agent_id: str) -> AgentSpec | None:
         with suppress(TreadleError):

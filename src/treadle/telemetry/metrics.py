@@ -1,18 +1,25 @@
-"""The instruments, fed from spans whether or not those are sampled."""
+"""The instruments, and what each entry of the journal adds to them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
 
+from treadle.core.entries import (
+    Compensation,
+    Ended,
+    Entry,
+    FailedCall,
+    ModelCall,
+    Reply,
+    ToolResult,
+)
 from treadle.core.tally import Instrument, Labels
 from treadle.telemetry import names
-from treadle.telemetry.spans import Span
+from treadle.telemetry.spans import error_type_of, model_attributes, outcome_of
 
 Meter = Callable[[Instrument, float, Labels], None]
 _Measurements = Iterator[tuple[Instrument, float, Labels]]
-_Facts = Mapping[str, Any]
 _SECONDS = tuple(0.01 * 2**power for power in range(17))  # up to 11 minutes
+_MEASURED = Ended | ToolResult | Compensation | ModelCall
 _SIZES = tuple(float(4**power) for power in range(14))
-_OF_A_MODEL = (names.OPERATION, names.PROVIDER, names.MODEL, names.PURPOSE, names.ERROR_TYPE)
 
 INSTRUMENTS = (
     _TOKENS := Instrument(names.TOKEN_USAGE, "{token}", "Tokens of a model call.", _SIZES),
@@ -31,43 +38,46 @@ INSTRUMENTS = (
 )
 
 
-def measurements(spans: Sequence[Span], tags: Labels) -> _Measurements:
-    for span in spans:
-        facts: _Facts = span.attributes
-        labels = {**tags, **_some(facts, names.AGENT, names.OUTCOME)}
-        match span.kind:
-            case "turn":
-                labels |= _some(facts, names.ERROR_TYPE)
-                yield _TURNS, 1, labels
-                yield _TURN_TIME, span.end - span.start, labels
-            case "model":
-                yield from _model(facts, span.end - span.start, labels | _some(facts, *_OF_A_MODEL))
-            case "tool":
-                yield from _tool(facts, labels)
+def is_measured(entry: Entry) -> bool:
+    return isinstance(entry.body, _MEASURED)
 
 
-def _model(facts: _Facts, seconds: float, labels: dict[str, str]) -> _Measurements:
-    yield _MODEL_TIME, seconds, labels
-    for kind, name in (("input", names.INPUT_TOKENS), ("output", names.OUTPUT_TOKENS)):
-        if name in facts:
-            yield _TOKENS, facts[name], labels | {names.TOKEN_TYPE: kind}
-    if names.FIRST_TEXT_MS in facts:
-        yield _FIRST_TEXT, facts[names.FIRST_TEXT_MS] / 1000, labels
-    if names.COST in facts:
-        yield _SPENT, facts[names.COST], labels
-    if names.UNPRICED in facts:
-        yield _UNPRICED, 1, labels
+def measurements(entry: Entry, turn_began: float, labels: dict[str, str]) -> _Measurements:
+    """`labels` are those of the agent."""
+    match body := entry.body:
+        case Ended():
+            labels = {**labels, names.OUTCOME: body.outcome}
+            if error_type := error_type_of(body):
+                labels[names.ERROR_TYPE] = error_type
+            yield _TURNS, 1, labels
+            yield _TURN_TIME, max(entry.at - turn_began, 0), labels
+        case ToolResult():
+            yield _TOOLS, 1, (labels := _of_a_tool(labels, body.name, body.outcome))
+            if body.outcome in ("ok", "error", "invalid"):
+                yield _TOOL_TIME, body.duration_ms / 1000, labels
+            if body.cost:
+                yield _SPENT, body.cost, labels
+        case Compensation() if body.outcome:
+            yield _TOOLS, 1, _of_a_tool(labels, body.tool, body.outcome)
+        case _ if isinstance(body, ModelCall):
+            yield from _of_a_model(body, labels | model_attributes(body))
 
 
-def _tool(facts: _Facts, labels: dict[str, str]) -> _Measurements:
-    if facts[names.OUTCOME] != "skipped":  # or each name that a model makes up is a series
-        labels |= _some(facts, names.TOOL)
-    yield _TOOLS, 1, labels
-    if names.RUN_MS in facts and facts[names.OUTCOME] in ("ok", "error", "invalid"):
-        yield _TOOL_TIME, facts[names.RUN_MS] / 1000, labels
-    if names.COST in facts:
-        yield _SPENT, facts[names.COST], labels
+def _of_a_model(call: ModelCall, labels: dict[str, str]) -> _Measurements:
+    labels[names.OUTCOME] = outcome_of(call)
+    if isinstance(call, FailedCall) and call.cause:
+        labels[names.ERROR_TYPE] = call.cause
+    yield _MODEL_TIME, call.duration_ms / 1000, labels
+    if isinstance(call, Reply) and call.first_text_ms is not None:
+        yield _FIRST_TEXT, call.first_text_ms / 1000, labels
+    if call.usage.total or not isinstance(call, FailedCall):
+        yield _TOKENS, call.usage.input, labels | {names.TOKEN_TYPE: "input"}
+        yield _TOKENS, call.usage.output, labels | {names.TOKEN_TYPE: "output"}
+        yield (_UNPRICED, 1, labels) if call.cost is None else (_SPENT, call.cost, labels)
 
 
-def _some(facts: _Facts, *wanted: str) -> dict[str, str]:
-    return {name: facts[name] for name in wanted if name in facts}
+def _of_a_tool(labels: dict[str, str], tool: str, outcome: str) -> dict[str, str]:
+    labels = {**labels, names.OUTCOME: outcome}
+    if outcome != "skipped":  # or each name that a model makes up is a series
+        labels[names.TOOL] = tool[: names.TOOL_CHARACTERS]
+    return labels

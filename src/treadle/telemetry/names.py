@@ -78,5 +78,8 @@ def provider_name(provider: str) -> str:
     return _PROVIDERS.get(provider, provider)
 
 
+TOOL_CHARACTERS = 64  # of its name, which a model may make up
+
+
 def model_operation(provider: str) -> str:
     return "generate_content" if provider == "gemini" else "chat"

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from treadle.core.entries import FailedCall, ModelCall, Reply, Stepped
+from treadle.core.entries import Ended, FailedCall, ModelCall, Reply, Stepped
 from treadle.core.model import Usage
 from treadle.telemetry import names
 
@@ -59,14 +59,28 @@ def clipped(value: Any, characters: int) -> Any:
     return value
 
 
-def model_span(span_id: str, parent_id: str, call: ModelCall, end: float) -> Span:
-    operation = names.model_operation(call.provider)
-    attributes: Attributes = {
-        names.OPERATION: operation,
+def model_attributes(call: ModelCall) -> dict[str, str]:
+    return {
+        names.OPERATION: names.model_operation(call.provider),
         names.PROVIDER: names.provider_name(call.provider),
         names.MODEL: call.model,
         names.PURPOSE: "reply" if isinstance(call, Reply) else call.purpose,
     }
+
+
+def outcome_of(call: ModelCall) -> str:
+    if not isinstance(call, FailedCall):
+        return "ok"
+    return "cancelled" if call.cause == "cancelled" else "error"
+
+
+def error_type_of(ended: Ended) -> str:
+    return "" if ended.outcome == "completed" else ended.cause or str(ended.code or ended.outcome)
+
+
+def model_span(span_id: str, parent_id: str, call: ModelCall, end: float) -> Span:
+    attributes: Attributes = {**model_attributes(call)}
+    operation = attributes[names.OPERATION]
     if not isinstance(call, FailedCall) or call.usage.total:
         attributes |= usage_attributes(call.usage)
         attributes |= {names.UNPRICED: 1} if call.cost is None else {names.COST: call.cost}
@@ -74,7 +88,7 @@ def model_span(span_id: str, parent_id: str, call: ModelCall, end: float) -> Spa
     span = Span("model", span_id, parent_id, f"{operation} {call.model}", start, attributes)
     if isinstance(call, FailedCall):
         attributes[names.FAILURE] = call.error
-        span.close(end, "cancelled" if call.cause == "cancelled" else "error", call.cause)
+        span.close(end, outcome_of(call), call.cause)
         return span
     if isinstance(call, Reply):
         attributes[names.FINISH_REASONS] = (finish_reason(call),)
@@ -91,7 +105,7 @@ def close_step(span: Span, done: Stepped, at: float) -> None:
     span.attributes |= {names.UNPRICED: unpriced} if unpriced else {names.COST: done.cost}
     span.attributes |= {names.STEP_TURN: done.turn_id} if done.turn_id else {}
     if error := done.error:
-        span.close(at, error.outcome, error.cause or str(error.code or error.outcome))
+        span.close(at, error.outcome, error_type_of(error))
     else:
         span.close(at, "capped" if done.is_capped else "completed")
 

@@ -16,11 +16,10 @@ from treadle.telemetry.spans import (
     Span,
     clipped,
     close_step,
+    error_type_of,
     model_span,
     usage_attributes,
 )
-
-_NAME_CHARACTERS = 64  # a model may make a tool's name up
 
 
 class Tree:
@@ -137,7 +136,7 @@ class Tree:
         return span
 
     def _tool_span(self, entry: Entry, tool: str) -> Span:
-        name = tool[:_NAME_CHARACTERS]
+        name = tool[: names.TOOL_CHARACTERS]
         attributes: Attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
             names.TOOL: name,
@@ -201,10 +200,8 @@ class Tree:
         return span
 
     def _end(self, at: float, ended: journal.Ended) -> None:
-        is_ok = ended.outcome == "completed"
-        cause = "" if is_ok else ended.cause or str(ended.code or ended.outcome)
         for span in (self.root, *self._open.values()):
-            span.close(at, ended.outcome, cause)
+            span.close(at, ended.outcome, error_type_of(ended))
         self._keep(self.root, names.ERROR, ended.error)  # a provider's words may quote the prompt
 
     def _note(self, entry: Entry) -> None:
@@ -235,7 +232,7 @@ def _event_of(body: journal.Body) -> tuple[str, Attributes] | None:
         case journal.Evicted():
             return "eviction", {"messages": len(body.stubs)}
         case journal.Notice():
-            tool: Attributes = {"tool": body.tool[:_NAME_CHARACTERS]} if body.tool else {}
+            tool: Attributes = {"tool": body.tool[: names.TOOL_CHARACTERS]} if body.tool else {}
             return "notice", {"purpose": body.purpose, **tool}
         case journal.Briefed():
             named = {

@@ -48,7 +48,9 @@ class GrpcListener:
             handlers = {
                 m.name: handler_for(surface.rpcs[m.name], surface.gate) for m in service.methods
             }
-            server.add_registered_method_handlers(service.full_name, handlers)
+            # Not as registered methods: for each call, grpc would wait anew on all of those.
+            generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
+            server.add_generic_rpc_handlers([generic])
         if spec.server.enable_reflection:
             names = [*_NAMES, health.SERVICE_NAME, reflection.SERVICE_NAME]
             reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
