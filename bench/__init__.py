@@ -1,1 +1,1 @@
-"""Benchmarks. Each module here that has an `async def run() -> Table` is one; see __main__."""
+"""Benchmarks. Each module here is one, with an `async def run(...) -> Table`; see __main__."""

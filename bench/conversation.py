@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
-
 from bench.harness import machine, script
 from bench.harness.calls import weave
 from bench.harness.dialogue import Exchange, Fact, dialogue
@@ -23,7 +21,6 @@ STOPS = (WARM_UP_TURNS, 2_500, 5_000, 7_500, TURNS)
 TARGET_CPU_RATIO, TARGET_REPEATED, TARGET_RECALLED = 1.2, 0.9, 0.98
 TARGET_MEMORY_RATIO, TARGET_GROWTH_RATIO = 1.1, 1.2  # what "flat" and "linear" are taken to mean
 
-_SETTLE_SECONDS = 1.5  # the index is filled a second behind the journal
 _TOP = 5
 _AGENT = f"""\
 apiVersion: loom/v1
@@ -82,11 +79,11 @@ class Chat:
 
     async def reading(self) -> Reading:
         """Once folding and indexing have caught up, so that their cost is in it."""
-        await asyncio.sleep(_SETTLE_SECONDS)
         pid = self.server.process.pid
+        await machine.until_quiet(pid)
         return Reading(
             machine.cpu_seconds(pid),
-            psutil.Process(pid).memory_info().rss,
+            machine.memory_bytes(pid),
             (self.server.data / "treadle.db").stat().st_size,
         )
 

@@ -15,7 +15,7 @@ from bench.harness.table import Table, verdict
 from treadle.testing import ScriptedModel, Server
 
 FILE_COUNTS = (1, 1_000)
-SAVES = 15
+SAVES, QUICK_SAVES = 15, 2
 TARGET_MS = 250
 
 _PROBE_PAUSE_SECONDS = 0.005
@@ -36,11 +36,11 @@ def save_by_rename(file: Path, text: str) -> None:
 _WAYS_TO_SAVE = {"in place": save_in_place, "rename": save_by_rename}
 
 
-async def run() -> Table:
+async def run(quick: bool = False) -> Table:
     machine.pin_load(os.getpid())
-    rows = []
+    rows, saves = [], QUICK_SAVES if quick else SAVES
     for count in FILE_COUNTS:
-        for way, times in (await _measure_project(count)).items():
+        for way, times in (await _measure_project(count, saves)).items():
             figures = f"{median(times):.0f}", f"{max(times):.0f}"
             rows.append((f"{count:,}", way, *figures, verdict(max(times) <= TARGET_MS)))
     return Table(
@@ -48,14 +48,14 @@ async def run() -> Table:
         ("Agent files", "Save", "Median ms", "Max ms", f"Max within {TARGET_MS} ms"),
         rows,
         [
-            f"{SAVES} saves a row, each timed until the first reply under the new prompt. Calls "
+            f"{saves} saves a row, each timed until the first reply under the new prompt. Calls "
             f"are {_PROBE_PAUSE_SECONDS * 1000:.0f} ms apart.",
             "The times include the server's wait for the file to stop changing.",
         ],
     )
 
 
-async def _measure_project(file_count: int) -> dict[str, list[float]]:
+async def _measure_project(file_count: int, saves: int) -> dict[str, list[float]]:
     with machine.scratch_folder() as folder:
         async with ScriptedModel() as model:
             model.otherwise = lambda request: request.system
@@ -66,16 +66,16 @@ async def _measure_project(file_count: int) -> dict[str, list[float]]:
                 machine.pin_server(server.process.pid)
                 await weave(server, "Warm up.", agent="agent-0")
                 return {
-                    way: await _time_saves(server, save, file_count)
+                    way: await _time_saves(server, save, file_count, saves)
                     for way, save in _WAYS_TO_SAVE.items()
                 }
 
 
 async def _time_saves(
-    server: Server, save: Callable[[Path, str], None], file_count: int
+    server: Server, save: Callable[[Path, str], None], file_count: int, saves: int
 ) -> list[float]:
     chance, milliseconds = random.Random(0), []
-    for number in range(SAVES):
+    for number in range(saves):
         # Uneven rests, so that saves do not fall into step with the server's own polling.
         await asyncio.sleep(chance.uniform(0, _LONGEST_REST_SECONDS))
         name, prompt = f"agent-{chance.randrange(file_count)}", f"{save.__name__} {number}."

@@ -37,8 +37,8 @@ class Contender:
     ask: dict[Mode, Ask]
 
 
-def agent_file(name: str, prompt: str) -> str:
-    spec = {"llm": {"provider": "openai", "model": script.MODEL}, "system_prompt": prompt}
+def agent_file(name: str, prompt: str, **more: object) -> str:
+    spec = {"llm": {"provider": "openai", "model": script.MODEL}, "system_prompt": prompt, **more}
     head = {"apiVersion": "loom/v1", "kind": "Agent", "metadata": {"name": name}}
     return yaml.safe_dump({**head, "spec": spec}, sort_keys=False)
 

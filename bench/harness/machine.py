@@ -1,8 +1,12 @@
 """Cores, CPU time and disk."""
 
+import asyncio
 import os
 import platform
+import sys
 import tempfile
+import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -11,7 +15,9 @@ from pathlib import Path
 import psutil
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+QUIET_SECONDS, QUIET_SHARE = 1.5, 0.02  # longer than Treadle waits before it indexes
 
+_LOOK_SECONDS = 0.1
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 CAN_PIN = len(_CORES) >= 2
 
@@ -32,8 +38,29 @@ def unpin(pid: int) -> None:
 
 
 def cpu_seconds(pid: int) -> float:
+    if sys.platform == "linux":  # where psutil counts in steps of 10 ms
+        with suppress(OSError):  # it has ended, which psutil says better
+            return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives
     times = psutil.Process(pid).cpu_times()
     return times.user + times.system
+
+
+async def until_quiet(pid: int) -> None:
+    """Until it has used under QUIET_SHARE of a core for QUIET_SECONDS."""
+    used = deque([cpu_seconds(pid)], maxlen=1 + round(QUIET_SECONDS / _LOOK_SECONDS))
+    while len(used) < used.maxlen or used[-1] - used[0] >= QUIET_SHARE * QUIET_SECONDS:
+        await asyncio.sleep(_LOOK_SECONDS)
+        used.append(cpu_seconds(pid))
+
+
+def memory_bytes(pid: int) -> int:
+    """Resident."""
+    return psutil.Process(pid).memory_info().rss
+
+
+def children(pid: int) -> list[psutil.Process]:
+    """With theirs, and with those that have ended and were not waited for."""
+    return psutil.Process(pid).children(recursive=True)
 
 
 @contextmanager
