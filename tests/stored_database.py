@@ -25,6 +25,7 @@ SUMMARY = "Ada asked about order 7 (msg:1), which has shipped."
 METHODS = {method.name: method for service in SERVICES for method in service.methods}
 SHOP_SPEC = {
     "tools": {"custom": [{"implementation": "tools/shop.py:lookup"}], "builtin": ["contact_human"]},
+    "config": {"patterns": {"min_confidence": 0.9}},
     "memory": {"graph_memory": {"enable_extraction": False}, "task_board": {"enabled": True}},
 }
 PROJECT = {
@@ -128,7 +129,7 @@ async def fill(server, model):
         ("CompactSession", {"session_id": "order", "keep_turns": 1}),
         ("ForkSession", {"session_id": "order", "new_session_id": "copy"}),
         ("DeleteSession", {"session_id": "gone"}),
-        ("Weave", {"query": "Any late?", "agent_id": "plain", "force_pattern": "late"}),
+        ("Weave", {"query": "Any late?", **OF_SHOP, "force_pattern": "late"}),
         ("CreateTask", {"task": {"title": "Pack"}}),
         ("CreateTask", {"task": {"title": "Ship", "tags": ["post"]}}),
         ("AddDependency", {"dependency": {"from_task_id": "t2", "to_task_id": "t1"}}),

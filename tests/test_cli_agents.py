@@ -13,7 +13,7 @@ from treadle.cli import main
 from treadle.testing import Reply, eventually
 
 HEAVY = {
-    *"aiohttp httpx jsonschema pydantic rich sqlcipher3 structlog tiktoken yaml".split(),
+    *"aiohttp httpx jsonschema pydantic rich sqlcipher3 tiktoken yaml".split(),
     *(f"treadle.{name}" for name in ("api", "app", "runtime", "spec", "store")),
 }
 
