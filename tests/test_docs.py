@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, agent_file
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from treadle.spec.settings import load_settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = ("treadle ", "grpcurl ", "python ")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
 
@@ -42,6 +44,10 @@ async def test_the_examples_work(page, serve, model):
     # Only a machine with the `local` extra can check that page without a warning.
     strict = "" if "provider: local" in "".join(files.values()) else "--strict"
 
+    for name, text in files.items():
+        if text.startswith("server:"):  # a page may show several
+            assert not load_settings(server.root, None, server.root / name).warnings, name
+
     for command in (f"treadle validate {strict} .", *commands, *checks):
         if shutil.which(command.split()[0], path=path):
             process = await asyncio.create_subprocess_shell(
@@ -58,16 +64,28 @@ async def test_the_examples_work(page, serve, model):
             assert command.startswith("grpcurl ") and not os.environ.get("CI")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_every_file_example_has_a_name(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        file = page.parent / (target or page.name)
+        assert file.exists() and (not anchor or anchor in anchors(file)), (target, anchor)
     assert [
         kind for kind, title, _ in BLOCK.findall(text) if kind in ("yaml", "python") and not title
     ] == []
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {index.parent / each for each in re.findall(r"\]\((.+?)\)", index.read_text())}
+    assert listed == set(PAGES[1:]) - {index}
+
+
 def test_the_reference_is_current():
-    generated = runpy.run_path(str(ROOT / "docs" / "generate.py"))["page"]()
-    assert (ROOT / "docs" / "reference.md").read_text() == generated, "run: make docs"
+    for name, page in runpy.run_path(str(ROOT / "docs" / "generate.py"))["PAGES"].items():
+        assert (ROOT / "docs" / "reference" / name).read_text() == page(), "run: make docs"

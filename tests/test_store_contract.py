@@ -65,7 +65,7 @@ def test_the_rest_of_the_testing_package_needs_no_pytest():
 def installed(tmp_path):
     """The variables of a server that has the manual's store, and two broken ones."""
     (site := tmp_path / "site").mkdir()
-    (site / "vault.py").write_text(examples(ROOT / "docs" / "testing.md")[0]["vault.py"])
+    (site / "vault.py").write_text(examples(ROOT / "docs" / "plugins.md")[0]["vault.py"])
     (site / "broken.py").write_text("def leaky(options): raise OSError(options.url)")
     (info := site / "vault-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vault\nVersion: 1.0\n")

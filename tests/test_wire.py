@@ -1,5 +1,6 @@
 """Our loom.v1 descriptors must match Loom's, or its clients would misread what we send."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -95,3 +96,13 @@ def test_message_matches_loom(wire, message):
 def test_enum_matches_loom(wire, enum):
     ours = {(str(value.number), value.name) for value in enum.values}
     assert ours == set(wire["enum", name(enum)])
+
+
+def test_the_manual_names_each_rpc_that_is_not_served(wire):
+    manual = (Path(__file__).parents[1] / "docs" / "loom.md").read_text()
+    section = manual.split("## RPCs that are not served")[1].split("\n## ")[0]
+    theirs = [(key[1], row[0]) for key, rows in wire.items() if key[0] == "rpc" for row in rows]
+    missing = set(theirs) - {(name(rpc.containing_service), rpc.name) for rpc in RPCS}
+
+    assert sorted(re.findall(r"`([A-Z]\w+)`", section)) == sorted(rpc for _, rpc in missing)
+    assert f"{len(RPCS)} of Loom's {len(theirs)} RPCs" in section

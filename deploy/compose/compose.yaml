@@ -1,4 +1,4 @@
-# Two replicas behind Traefik, on one PostgreSQL. docs/kubernetes.md has the steps.
+# Two replicas behind Traefik, on one PostgreSQL. docs/containers.md has the steps.
 name: treadle
 
 x-confined: &confined

@@ -1,4 +1,4 @@
-# docs/kubernetes.md says what to make first: the image, the database and the Secrets.
+# docs/containers.md says what to make first: the image, the database and the Secrets.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
