@@ -113,6 +113,7 @@ class Folder:
         self._settled: dict[str, Content] = {}
         self._referenced: set[str] = set()
         self._listed: set[str] = set()
+        self._waiting: list[str] = []
         self.version = 0  # goes up when a settled file changes
 
     @property
@@ -127,18 +128,18 @@ class Folder:
         }
 
     def scan(self, *, trust_age: bool = False) -> float | None:
-        """Take in what has stayed the same for long enough. Returns when to look again, if soon."""
+        """Take in what has stayed the same for long enough. Returns when `settle` is due, if so."""
         self._list()
-        now, waits = time.monotonic(), []
-        for path in self._listed | self._referenced | self._sightings.keys():
-            if (wait := self._look(path, now, trust_age)) > 0:
-                waits.append(wait)
-        return min(waits, default=None)
+        return self._look_at(self._listed | self._referenced | self._sightings.keys(), trust_age)
+
+    def settle(self) -> float | None:
+        """As `scan`, for the files alone that it left waiting."""
+        return self._look_at(self._waiting, trust_age=False)
 
     def scan_until_settled(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (wait := self.scan(trust_age=True)) and time.monotonic() < deadline:
-            time.sleep(wait)
+        while (due := self.scan(trust_age=True)) and time.monotonic() < deadline:
+            time.sleep(max(due - time.monotonic(), 0))
 
     def content(self, path: str) -> Content:
         """From the first call on, scans follow this file."""
@@ -163,6 +164,12 @@ class Folder:
         }
         # A folder that cannot be listed is not an empty one.
         self._listed = listed | self._listed if failed else listed
+
+    def _look_at(self, paths: Iterable[str], trust_age: bool) -> float | None:
+        now = time.monotonic()
+        waits = {path: wait for path in paths if (wait := self._look(path, now, trust_age)) > 0}
+        self._waiting = list(waits)
+        return now + min(waits.values()) if waits else None
 
     def _look(self, path: str, now: float, trust_age: bool) -> float:
         is_wanted = path in self._listed or path in self._referenced

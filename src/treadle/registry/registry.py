@@ -113,15 +113,19 @@ class Registry(Directory[A]):
         """Runs until cancelled."""
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         watcher = Watcher(self._folder.root, lambda: loop.call_soon_threadsafe(changed.set))
-        aimed_at = None
+        aimed_at, due, scanned_at = None, None, 0.0
         self._store.on_change(changed.set)
         try:
             while True:
+                # With no event since, only the files that have yet to settle need another look.
+                is_calm = due and not (changed.is_set() or self._is_any_missing())
+                look, due = self._folder.settle, None
+                if not is_calm or time.monotonic() > scanned_at + poll_seconds:
+                    look, scanned_at = self._folder.scan, time.monotonic()
                 changed.clear()  # before the scan, so that an edit during it earns another
-                wait = None
                 try:
                     async with self._changing:
-                        wait = await self._catch_up()
+                        due = await self._catch_up(look)
                         if aimed_at != self._folder.version:
                             aimed_at, paths = self._folder.version, list(self._folder.paths)
                             await in_daemon_thread(partial(watcher.aim_at, paths))
@@ -134,7 +138,7 @@ class Registry(Directory[A]):
                     log_bug("cannot reload; will try again", error)
                 await asyncio.sleep(_EVENT_GAP_SECONDS)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(wait - _EVENT_GAP_SECONDS if wait else poll_seconds):
+                    async with asyncio.timeout(due - time.monotonic() if due else poll_seconds):
                         await changed.wait()
         finally:
             await uninterrupted(in_daemon_thread(watcher.close))
@@ -240,14 +244,16 @@ class Registry(Directory[A]):
             slot = replace(slot, doubt="").offered(built, time.time())
             await self._publish(self._slots | {slot.name: slot})
 
-    async def _catch_up(self) -> float | None:
+    async def _catch_up(self, look: Callable[[], float | None]) -> float | None:
         """Returns when to look again, if soon."""
         await self._take_in_stored()
-        wait = await in_daemon_thread(self._folder.scan)
+        due = await in_daemon_thread(look)
         is_due = self._is_any_unseen() and not await self._store.has_elders()
         if is_due or self._surveyed != self._folder.version or self._is_any_missing():
             await self._reconcile()
-        return wait or (RETIRE_AFTER_SECONDS / 4 if self._is_any_missing() else None)
+        return due or (
+            time.monotonic() + RETIRE_AFTER_SECONDS / 4 if self._is_any_missing() else None
+        )
 
     def _is_any_unseen(self) -> bool:
         return self._store.is_shared and any(slot.is_unseen for slot in self._slots.values())

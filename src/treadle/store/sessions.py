@@ -25,6 +25,7 @@ from treadle.store.appending import (
     append_to_sqlite,
     stored,
 )
+from treadle.store.counting import AgentCounts, count_by_agent, count_sessions
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
 from treadle.store.rows import LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
@@ -61,11 +62,6 @@ class Appending(msgspec.Struct):
     written: asyncio.Future[int]
     after: SessionRecord
     live_entries: int
-
-
-class AgentCounts(NamedTuple):
-    sessions: int = 0
-    messages: int = 0
 
 
 class Totals(NamedTuple):
@@ -130,13 +126,13 @@ class SessionStore:
             "backend": wanted.backend,
             "metadata ->> 'project_id'": wanted.project_id,
         }
-        given = (f"{term} = ?" for term, value in terms.items() if value)
-        where = " AND ".join(["WHERE deleted_at IS NULL AND root = 0", *given])
-        values = [value for value in terms.values() if value]
-        order = "ORDER BY number DESC LIMIT ? OFFSET ?"
-        records = await self._select(f"{where} {order}", *values, limit, offset)
-        counted = await self._rows(f"SELECT count(*) FROM sessions {where}", *values)
-        return records, counted[0][0]
+        terms = {term: value for term, value in terms.items() if value}
+        given = "".join(f" AND {term} = ?" for term in terms)
+        clauses = (
+            f"WHERE deleted_at IS NULL AND root = 0{given} ORDER BY number DESC LIMIT ? OFFSET ?"
+        )
+        records = await self._select(clauses, *terms.values(), limit, offset)
+        return records, await self._database.read(partial(count_sessions, self._database, terms))
 
     async def with_open_turns(self) -> list[SessionKey]:
         """The oldest first, so each comes before the sessions that it began."""
@@ -156,11 +152,7 @@ class SessionStore:
         return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL AND root = 0"))[0])
 
     async def counts_by_agent(self) -> dict[str, AgentCounts]:
-        rows = await self._rows(
-            "SELECT agent_id, count(*), sum(messages) FROM participation WHERE session NOT IN "
-            "(SELECT number FROM sessions WHERE deleted_at IS NOT NULL) GROUP BY agent_id"
-        )
-        return {agent_id: AgentCounts(*counts) for agent_id, *counts in rows}
+        return await self._database.read(partial(count_by_agent, self._database))
 
     async def append(
         self,

@@ -22,7 +22,7 @@ from treadle.registry.slots import Slot
 from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.runtime import end_turns
-from treadle.store.sessions import AgentCounts
+from treadle.store.counting import AgentCounts
 
 _SENT_FILE = "config.yaml"
 _STATUSES = ("initializing", "running", "stopped", "error")

@@ -12,6 +12,7 @@ DERIVED = frozenset(
     {"passages", "passages_signs", "passages_vectors", "vector_spaces", "memory_texts_vectors"}
     | {"artifact_terms", "document_indexes", "documents"}
     | {"chunks", "chunks_signs", "chunks_vectors"}
+    | {"session_counts", "agent_counts"}  # which PostgreSQL does without
     | {"migrations"}  # each database has steps of its own
 )
 # Where the target has other columns than the source, or other values: the source's rows, and what
