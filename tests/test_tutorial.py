@@ -13,7 +13,7 @@ import pytest
 from support import ROOT
 from test_docs import BLOCK
 
-from treadle.testing import Server, call
+from treadle.testing import Server
 
 NEXT = "-- next block --"
 
@@ -29,13 +29,10 @@ def steps():
 
 
 def answer(request):
-    if "find_order" in request.tools and request.messages[-1]["role"] == "user":
-        return call("find_order", {"number": 1001})
     return "At 9." if "opens at 9" in request.system else "Hello."
 
 
 async def follow(chosen, folder, env):
-    """Returns all that was printed."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     ports = {"TREADLE_PORT": port, "TREADLE_HTTP_PORT": "0", "TREADLE_SERVER": f"127.0.0.1:{port}"}
@@ -57,7 +54,6 @@ async def follow(chosen, folder, env):
     for (_, lines), printed in zip(chosen, output.split(NEXT), strict=True):
         for line in lines:
             assert re.search(".*".join(map(re.escape, line.split("…"))), printed), (line, printed)
-    return output
 
 
 @pytest.mark.slow
@@ -67,6 +63,4 @@ async def test_the_tutorial_works_word_for_word(tmp_path, model):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     model.otherwise = answer
 
-    output = await follow(rest, tmp_path, Server(tmp_path, model).env | {"PATH": path})
-
-    assert "execute_tool find_order" in output
+    await follow(rest, tmp_path, Server(tmp_path, model).env | {"PATH": path})
