@@ -24,6 +24,7 @@ from treadle.knowledge.search import Search
 from treadle.providers.embeddings import Embedder, embedder_for
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Compiler
+from treadle.registry.following import follow_files
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
 from treadle.runtime.afterwork import Afterwork
@@ -152,7 +153,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         except TreadleError as error:
             raise StartupError(error.message) from None
         chores = (
-            registry.follow(spec.server.poll_seconds),
+            follow_files(registry, spec.server.poll_seconds),
             session_store.index.keep_up(),
             retention.keep_applying(),
             replicas.serve(runtime),

@@ -2,13 +2,20 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_Jobs = SimpleQueue[Callable[[], None]]
 _GRACE_SECONDS = 1
+_IDLE_THREADS = 16
+_idle_threads: list[_Jobs] = []
+os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
 class _Firm(asyncio.Future[Any]):
@@ -72,6 +79,11 @@ def settle(future: asyncio.Future[T], result: T, error: BaseException | None) ->
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:
     """Run code that may never return. Cancelling abandons the thread, and exit does not wait."""
+    return await begin_in_thread(work)
+
+
+def begin_in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """It never waits for a thread: if none is idle, one is made."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Any] = loop.create_future()
 
@@ -88,6 +100,17 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
         with suppress(RuntimeError):  # the loop is gone
             loop.call_soon_threadsafe(settle, future, result, error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    result: T = await future
-    return result
+    try:
+        jobs = _idle_threads.pop()
+    except IndexError:
+        threading.Thread(target=_serve, args=(jobs := _Jobs(),), daemon=True).start()
+    jobs.put(partial(contextvars.copy_context().run, run))
+    return future
+
+
+def _serve(jobs: _Jobs) -> None:
+    while True:
+        jobs.get()()
+        if len(_idle_threads) >= _IDLE_THREADS:
+            return
+        _idle_threads.append(jobs)

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from treadle.core.agents import AgentsChanged, AgentStore
 from treadle.core.errors import Code, TreadleError
-from treadle.core.logs import log, log_bug
+from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread, uninterrupted
 from treadle.registry.compiler import A, Built, Compiler, Plan, Survey
 from treadle.registry.directory import INLINE, Directory
@@ -19,7 +18,6 @@ from treadle.registry.folder import Folder, bytes_of, read_bounded
 from treadle.registry.reconciling import RETIRE_AFTER_SECONDS, reconcile
 from treadle.registry.revisions import Revision, load_revision
 from treadle.registry.slots import Slot
-from treadle.registry.watcher import Watcher
 from treadle.spec.problems import Problem, SpecError
 from treadle.spec.workflow import INLINE_FILE
 from treadle.spec.yaml_file import YAML_SUFFIXES
@@ -30,7 +28,6 @@ metadata: {name: (inline)}
 spec: {type: pipeline, initial_prompt: (inline), stages: [{agent_id: (inline)}]}
 """
 _SLOW_BUILD_SECONDS = 0.25
-_EVENT_GAP_SECONDS = 0.01
 
 
 class Registry(Directory[A]):
@@ -40,8 +37,8 @@ class Registry(Directory[A]):
         self, root: Path, compiler: Compiler[A], store: AgentStore, file_bytes: int
     ) -> None:
         super().__init__()
-        self._folder = Folder(root, file_bytes)
-        self._compiler, self._store = compiler, store
+        self.folder = Folder(root, file_bytes)
+        self._compiler, self.store = compiler, store
         self.survey: Survey[A] = Survey()  # of the files, as they last were
         self._good_files: dict[str, bytes] = {}  # as the store has them
         self._surveyed: int | None = None  # which version of the folder
@@ -53,7 +50,7 @@ class Registry(Directory[A]):
         """The live one, or the candidate if none is."""
         record = self.deployed(reference).record
         assert record is not None
-        return await load_revision(self._store, record.revision or record.candidate)
+        return await load_revision(self.store, record.revision or record.candidate)
 
     async def built(self, agent_id: str, digest: str) -> Built[A]:
         """The very revision that a turn began on, whether or not it is still live."""
@@ -63,7 +60,7 @@ class Registry(Directory[A]):
         for built in (slot.live, slot.candidate) if slot else ():
             if built and built.revision.digest == digest:
                 return built
-        revision = await load_revision(self._store, digest)
+        revision = await load_revision(self.store, digest)
         async with self._changing:
             try:
                 return self._retired.get(digest) or self._retired.setdefault(
@@ -84,17 +81,17 @@ class Registry(Directory[A]):
                 built = await uninterrupted(
                     in_daemon_thread(lambda: self._compiler.rebuild(revision))
                 )
-                await self._store.save_agents([], built.revision.blobs())
+                await self.store.save_agents([], built.revision.blobs())
                 self._inline = built
 
     async def read_file(self, path: str) -> bytes:
         """An agent file that a caller names, anywhere on this machine."""
         if not path.lower().endswith(YAML_SUFFIXES) or not path.isprintable():
             raise TreadleError(Code.INVALID_ARGUMENT, "config_path must name a .yaml or .yml file.")
-        file = str(self._folder.root / path)
+        file = str(self.folder.root / path)
         try:
             return bytes_of(
-                await in_daemon_thread(lambda: read_bounded(file, self._folder.file_bytes))
+                await in_daemon_thread(lambda: read_bounded(file, self.folder.file_bytes))
             )
         except OSError as error:
             message = f"Cannot read {path} on the server: {error.strerror}."
@@ -103,45 +100,23 @@ class Registry(Directory[A]):
     async def load(self) -> None:
         self._slots = {
             record.name: Slot(record.name, record, seen=None)
-            for record in await self._store.agents()
+            for record in await self.store.agents()
         }
-        self._good_files = await self._store.good_files()
+        self._good_files = await self.store.good_files()
         self._compiler.shelf.good = dict(self._good_files)
         await self.reload()
 
-    async def follow(self, poll_seconds: float) -> None:
-        """Runs until cancelled."""
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
-        watcher = Watcher(self._folder.root, lambda: loop.call_soon_threadsafe(changed.set))
-        aimed_at, due, scanned_at = None, None, 0.0
-        self._store.on_change(changed.set)
-        try:
-            while True:
-                # With no event since, only the files that have yet to settle need another look.
-                is_calm = due and not (changed.is_set() or self._is_any_missing())
-                look, due = self._folder.settle, None
-                if not is_calm or time.monotonic() > scanned_at + poll_seconds:
-                    look, scanned_at = self._folder.scan, time.monotonic()
-                changed.clear()  # before the scan, so that an edit during it earns another
-                try:
-                    async with self._changing:
-                        due = await self._catch_up(look)
-                        if aimed_at != self._folder.version:
-                            aimed_at, paths = self._folder.version, list(self._folder.paths)
-                            await in_daemon_thread(partial(watcher.aim_at, paths))
-                    if await uninterrupted(in_daemon_thread(watcher.refresh)):
-                        changed.set()
-                except TreadleError as error:
-                    if not (self._store.is_shared and error.cause == "store_failed"):
-                        log.error("cannot reload; will try again", why=error.loggable)
-                except Exception as error:
-                    log_bug("cannot reload; will try again", error)
-                await asyncio.sleep(_EVENT_GAP_SECONDS)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(due - time.monotonic() if due else poll_seconds):
-                        await changed.wait()
-        finally:
-            await uninterrupted(in_daemon_thread(watcher.close))
+    async def catch_up(self, *, is_thorough: bool) -> float | None:
+        """With every file, or with those that had yet to settle. Returns when to look again."""
+        async with self._changing:
+            await self._take_in_stored()
+            look = self.folder.scan if is_thorough or self._is_any_missing() else self.folder.settle
+            due = await in_daemon_thread(look)
+            may_retire = self._is_any_unseen() and not await self.store.has_elders()
+            if may_retire or self._surveyed != self.folder.version or self._is_any_missing():
+                await self._reconcile()
+        soon = time.monotonic() + RETIRE_AFTER_SECONDS / 4
+        return due or (soon if self._is_any_missing() else None)
 
     async def reload(self, reference: str | None = None) -> None:
         """Build everything from disk again. The agent named also drops what an RPC gave it."""
@@ -151,14 +126,14 @@ class Registry(Directory[A]):
     async def refresh(self) -> None:
         """Returns once what is on disk now is live."""
         async with self._changing:
-            await uninterrupted(in_daemon_thread(self._folder.scan_until_settled))
+            await uninterrupted(in_daemon_thread(self.folder.scan_until_settled))
             await uninterrupted(self._reconcile())
 
     async def plan(self, files: Mapping[str, bytes]) -> Plan[A]:
         """The first file defines the agent. What they lack, the project has."""
         async with self._changing:
             return await uninterrupted(
-                in_daemon_thread(lambda: self._compiler.plan(files, self._folder.content))
+                in_daemon_thread(lambda: self._compiler.plan(files, self.folder.content))
             )
 
     async def apply(
@@ -201,17 +176,17 @@ class Registry(Directory[A]):
                     return self._slots.get(name, slot)
 
     async def catch_up_with_replicas(self) -> None:
-        if not self._store.is_shared:
+        if not self.store.is_shared:
             return
         async with self._changing:
             await uninterrupted(self._take_in_stored())
 
     async def _take_in_stored(self) -> None:
         """What other replicas have changed."""
-        if not self._store.is_shared:
+        if not self.store.is_shared:
             return
         slots = {}
-        for record in await self._store.agents():
+        for record in await self.store.agents():
             if (slot := self._slots.get(record.name) or Slot(record.name)).record != record:
                 slot = slot.with_stored(record)
                 slots[record.name] = await self._restored(slot) if slot.is_deployed else slot
@@ -224,10 +199,10 @@ class Registry(Directory[A]):
         if slot and slot.record:
             has_failed = slot.stage == "failed" and slot.record.candidate == digest
             if has_failed or (slot.doubt and slot.record.revision == digest):
-                await self._store.forget_verdicts(digest)
+                await self.store.forget_verdicts(digest)
 
     async def _reload(self, reference: str | None) -> None:
-        await in_daemon_thread(self._folder.scan_until_settled)
+        await in_daemon_thread(self.folder.scan_until_settled)
         await self._take_in_stored()
         self._compiler.forget()
         self._surveyed = None
@@ -244,29 +219,18 @@ class Registry(Directory[A]):
             slot = replace(slot, doubt="").offered(built, time.time())
             await self._publish(self._slots | {slot.name: slot})
 
-    async def _catch_up(self, look: Callable[[], float | None]) -> float | None:
-        """Returns when to look again, if soon."""
-        await self._take_in_stored()
-        due = await in_daemon_thread(look)
-        is_due = self._is_any_unseen() and not await self._store.has_elders()
-        if is_due or self._surveyed != self._folder.version or self._is_any_missing():
-            await self._reconcile()
-        return due or (
-            time.monotonic() + RETIRE_AFTER_SECONDS / 4 if self._is_any_missing() else None
-        )
-
     def _is_any_unseen(self) -> bool:
-        return self._store.is_shared and any(slot.is_unseen for slot in self._slots.values())
+        return self.store.is_shared and any(slot.is_unseen for slot in self._slots.values())
 
     def _is_any_missing(self) -> bool:
         return any(slot.missing_since is not None for slot in self._by_id.values())
 
     async def _reconcile(self) -> None:
-        if self._surveyed != self._folder.version:
+        if self._surveyed != self.folder.version:
             self.survey = await self._survey_folder()
             self._log_new(self.survey.problems())
         await self._keep_good_files()
-        has_elders = self._is_any_unseen() and await self._store.has_elders()
+        has_elders = self._is_any_unseen() and await self.store.has_elders()
         while True:
             slots = reconcile(self._slots, self.survey, time.time(), has_elders=has_elders)
             for name, slot in slots.items():
@@ -276,19 +240,19 @@ class Registry(Directory[A]):
                 await self._publish(slots)
                 break
             await self._take_in_stored()
-        self._surveyed = self._folder.version
+        self._surveyed = self.folder.version
 
     async def _keep_good_files(self) -> None:
         good, stored = dict(self._compiler.shelf.good), self._good_files
         if good != stored:
             changed = {path: data for path, data in good.items() if stored.get(path) != data}
-            await self._store.save_good_files(changed, stored.keys() - good.keys())
+            await self.store.save_good_files(changed, stored.keys() - good.keys())
             self._good_files = good
 
     async def _survey_folder(self) -> Survey[A]:
         def survey() -> Survey[A]:
-            found = self._compiler.survey(self._folder.definitions(), self._folder.content)
-            self._folder.follow_only(found.referenced)
+            found = self._compiler.survey(self.folder.definitions(), self.folder.content)
+            self.folder.follow_only(found.referenced)
             return found
 
         surveying = asyncio.ensure_future(in_daemon_thread(survey))
@@ -320,7 +284,7 @@ class Registry(Directory[A]):
     async def _rebuilt(self, slot: Slot[A], digest: str) -> Built[A]:
         if (own := self.survey.built.get(slot.name)) and own.revision.digest == digest:
             return own
-        revision = await load_revision(self._store, digest)
+        revision = await load_revision(self.store, digest)
         try:
             return await in_daemon_thread(lambda: self._compiler.rebuild(revision))
         except SpecError as error:
@@ -341,7 +305,7 @@ class Registry(Directory[A]):
             events = [event for slot in changed for event in slot.unlogged]
             known = {each.id: each.record for each in self._slots.values()}
             before = {r.id: old.updated_at if (old := known.get(r.id)) else 0 for r in records}
-            await self._store.save_agents(records, blobs, events, before)
+            await self.store.save_agents(records, blobs, events, before)
         self._show({**slots, **{slot.name: replace(slot, unlogged=()) for slot in changed}})
         for record in records:
             if record.stage:

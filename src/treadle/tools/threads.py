@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from treadle.core.tasks import in_daemon_thread
+from treadle.core.tasks import begin_in_thread
 from treadle.core.tool import ToolError
 
 T = TypeVar("T")
@@ -16,7 +16,6 @@ class ToolThreads:
 
     def __init__(self, limit: int) -> None:
         self._limit, self._free = limit, asyncio.Semaphore(limit)
-        self._running: set[asyncio.Task[object]] = set()
 
     async def run(self, work: Callable[[], T]) -> T:
         try:
@@ -26,13 +25,14 @@ class ToolThreads:
             raise ToolError(
                 f"busy: all {self._limit} limits.tool_threads are in use. The tool did not run."
             ) from None
-        task = asyncio.create_task(in_daemon_thread(work))
-        self._running.add(task)
-        task.add_done_callback(self._release)
-        return await asyncio.shield(task)
+        try:
+            running = begin_in_thread(work)
+        except RuntimeError:  # the system has no more threads
+            self._free.release()
+            raise
+        running.add_done_callback(self._release)
+        return await asyncio.shield(running)
 
-    def _release(self, task: asyncio.Task[object]) -> None:
-        self._running.remove(task)
+    def _release(self, running: asyncio.Future[T]) -> None:
         self._free.release()
-        if not task.cancelled():
-            task.exception()  # which asyncio would log, with its text, if its caller is gone
+        running.exception()  # which asyncio would log, with its text, if its caller is gone

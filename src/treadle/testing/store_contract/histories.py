@@ -51,6 +51,11 @@ class History:
             "sessions": list(map(_comparable, sessions)),
             "entries": [[each async for each in s.sessions.entries(one)] for one in sessions],
             "totals": (await s.sessions.totals(), await s.sessions.counts_by_agent()),
+            "counts": [
+                (await s.sessions.page(SessionFilter(user, agent), 0, 1))[1]
+                for user in ("", *_USERS)
+                for agent in ("", *_AGENTS)
+            ],
             "turns": await s.turns.page(None, 0, only_open=False, **_ALL),
             "open turns": [await s.turns.open_of(agent) for agent in _AGENTS],
             "keys": [await s.turns.with_key(user, key) for user in _USERS for key in AWKWARD],
