@@ -16,7 +16,7 @@ from treadle.spec.decoding import decode
 from treadle.spec.layouts import is_backend
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
 from treadle.spec.project import Definition, Sources
-from treadle.spec.tree import Map, locate
+from treadle.spec.tree import Map, describe, locate
 from treadle.spec.yaml_file import parse_yaml
 
 _SHARED = {"max_bytes", "tool_generation", "health_check"}
@@ -104,6 +104,8 @@ def read_backend_file(file: str, data: bytes, sources: Sources, report: Report) 
     trees = parse_yaml(file, decode(file, data, sources.limits), sources.limits, report)
     found = [tree for tree in trees if isinstance(tree, Map) and is_backend(tree)]
     if not found:
+        if other := next((tree.get("kind") for tree in trees if isinstance(tree, Map)), None):
+            raise rejected(other.place, f'"kind" must be Backend here, not {describe(other)}.')
         raise rejected(Place(file), 'this is no backend file. Start it with "kind: Backend".')
     if len(found) > 1:
         raise rejected(found[1].place, "a file holds one backend. Give this one its own file.")

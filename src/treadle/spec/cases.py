@@ -4,7 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from treadle.spec.fields import FreeForm, Prose, Spec, are_patterns
+from treadle.spec.fields import FreeForm, Prose, Spec
+from treadle.spec.regexes import are_patterns
 
 _MOST_RUNS = 100
 

@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from treadle.spec.fields import Prose, Share, Spec, are_patterns
+from treadle.spec.fields import Prose, Share, Spec
+from treadle.spec.regexes import are_patterns
 
 _SWITCHES = {
     "tolerance": "claims",

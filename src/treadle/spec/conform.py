@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from treadle.spec.fields import NoEffect, Prose, Spec, ZeroIsUnset
 from treadle.spec.problems import Report, did_you_mean, near_miss
 from treadle.spec.tree import Items, Map, Node, Text, describe, locate, typed_scalar
-from treadle.spec.variables import Variables, has_placeholder
+from treadle.spec.variables import Expansion, Variables, has_placeholder
 
 S = TypeVar("S", bound=Spec)
 _ZERO = re.compile(r"\s*[-+]?0[0_]*(\.0*)?\s*")
@@ -31,6 +31,13 @@ _WANTED = {
     "tuple_type": "a list",
     "dict_type": "a block of keys",
     "model_type": "a block of keys",
+}
+_DEMANDS = {
+    "too_long": "may have at most {max_length:,} items. Take some out",
+    "too_short": "is empty. Give it an item",
+    "string_too_long": "may have at most {max_length:,} characters. Shorten it",
+    "string_too_short": "is empty. Write its text",
+    "string_pattern_mismatch": "must match {pattern}",
 }
 
 
@@ -105,7 +112,8 @@ def conform(
     tree: Map, model: type[S], variables: Variables | None, report: Report, *, reveal: bool = True
 ) -> S:
     """Raises SpecError if `report` has an error by the end."""
-    spec = _validate(tree, model, _Reader(model, variables, report, reveal), partial=False)
+    expansion = Expansion(variables, report) if variables else None
+    spec = _validate(tree, model, _Reader(model, expansion, report, reveal), partial=False)
     report.raise_errors()
     assert spec is not None
     return spec
@@ -122,6 +130,8 @@ def _validate(tree: Map, model: type[S], reader: "_Reader", *, partial: bool) ->
     except ValidationError as invalid:
         for error in invalid.errors(include_url=False)[:100]:
             node, place = locate(tree, error["loc"])
+            if error["type"] == "too_short" and node:  # pydantic counts only the valid items
+                continue
             unfilled = isinstance(node, Text) and has_placeholder(node)
             if not (partial and (unfilled or error["type"] in ("missing", "value_error"))):
                 reader.report.error(place, _explain(error, node))
@@ -136,6 +146,8 @@ def _explain(error: ErrorDetails, node: Node) -> str:
         return f'"{path}" is missing. Add it.'
     if error["type"] == "value_error":
         return f'"{path}" {message}.' if path else f"{message}."
+    if demand := _DEMANDS.get(error["type"]):
+        return f'"{path}" {demand.format(**error["ctx"])}.'
     wanted = _WANTED.get(error["type"]) or message.removeprefix("Input should be ")
     hint = ""
     if error["type"] == "literal_error" and isinstance(node, Text):
@@ -148,7 +160,7 @@ def _explain(error: ErrorDetails, node: Node) -> str:
 @dataclass(frozen=True)
 class _Reader:
     root: type[Spec]
-    variables: Variables | None
+    expansion: Expansion | None
     report: Report
     reveal: bool
 
@@ -198,6 +210,6 @@ class _Reader:
         return "" if node is None else json.dumps(self._value(node, Any, prose), ensure_ascii=False)
 
     def _text(self, text: Text, prose: bool, reveal: bool) -> str:
-        if self.variables is None:
+        if self.expansion is None:
             return str(text)
-        return self.variables.expand(text, self.report, prose=prose, reveal=reveal)
+        return self.expansion.expand(text, prose=prose, reveal=reveal)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import regex
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Spec(BaseModel):
@@ -36,17 +35,7 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-def _compiled(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    for number, pattern in enumerate(patterns, 1):
-        try:
-            regex.compile(pattern)
-        except regex.error as error:
-            raise ValueError(f"has no regular expression as item {number}: {error}") from None
-    return patterns
-
-
 ANY_CASE = BeforeValidator(_lower)
-are_patterns = AfterValidator(_compiled)
 AgentName = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, lt=2**31), ZeroIsUnset()]
 Percent = Annotated[int, Field(ge=0, le=100), ZeroIsUnset()]

@@ -67,7 +67,7 @@ class StageSpec(Spec):
 
 class PipelineSpec(Spec):
     initial_prompt: str = Field(description="The first stage's `{{previous}}`.")
-    stages: tuple[StageSpec, ...] = Field(min_length=1, description="In order.")
+    stages: tuple[StageSpec, ...] = Field(min_length=1, max_length=1000, description="In order.")
     pass_full_history: bool = Field(False, description="To stages that use no earlier output.")
 
 

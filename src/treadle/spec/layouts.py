@@ -148,10 +148,8 @@ def _document(tree: Node, file_report: Report) -> Document | None:
             file_report.warn(kind.place, f'this version does not serve "kind: {kind}".')
             return None
         if kind.lower() not in map(str.lower, _KINDS):
-            hint = (
-                did_you_mean(kind, (*_KINDS, "Backend", "Workflow"))
-                or " Use Agent or AgentTemplate."
-            )
+            known = (*_KINDS, "Workflow", "Backend")
+            hint = did_you_mean(kind, known) or f" Use one of: {', '.join(known)}."
             raise rejected(kind.place, f"unknown kind {describe(kind)}.{hint}")
         is_template, top = kind.lower() == "agenttemplate", tree
         name, body = _k8s_style(tree, is_template, report)

@@ -1,11 +1,12 @@
 """The keys that allow, deny or hold tool calls."""
 
+import re
 from typing import Annotated, Literal, Self
 
-import regex
 from pydantic import Field, model_validator
 
 from treadle.spec.fields import ANY_CASE, Count, NoEffect, Spec
+from treadle.spec.regexes import regex_problem
 
 _GATE_KEYS = {"stmt_param", "read_pattern", "source_tool", "result_path"}
 
@@ -32,7 +33,7 @@ class MatcherSpec(Spec):
     def _value_suits_op(self) -> Self:
         if self.op == "regex":
             _check_pattern("value", self.value)
-        if self.op in ("above", "below") and not regex.fullmatch(r"-?\d+(\.\d+)?", self.value):
+        if self.op in ("above", "below") and not re.fullmatch(r"-?\d+(\.\d+)?", self.value):
             raise ValueError(f'needs a number as its "value" for "op: {self.op}"')
         return self
 
@@ -64,7 +65,5 @@ class HookSpec(Spec):
 
 
 def _check_pattern(key: str, pattern: str) -> None:
-    try:
-        regex.compile(pattern)
-    except regex.error as error:
-        raise ValueError(f'has no valid regular expression in "{key}": {error}') from None
+    if pattern and (problem := regex_problem(pattern)):
+        raise ValueError(f'has no valid regular expression in "{key}": {problem}')

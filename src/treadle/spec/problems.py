@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
+
+# Each problem may cost a search for what was meant, among so many words at most.
+_MAX_PROBLEMS, _MAX_COMPARED = 1_000, 1_000
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -37,16 +41,24 @@ def rejected(place: Place, message: str) -> SpecError:
 
 
 class Report:
-    """Collects problems, so that one look at a file shows all of them."""
+    """Collects problems, so that one look at a file shows all. Too many raise SpecError."""
 
     def __init__(self) -> None:
         self._problems: set[Problem] = set()
+        self._room = _MAX_PROBLEMS
 
     def error(self, place: Place, message: str) -> None:
-        self._problems.add(Problem(place, message))
+        self._note(Problem(place, message))
 
     def warn(self, place: Place, message: str) -> None:
-        self._problems.add(Problem(place, message, is_warning=True))
+        self._note(Problem(place, message, is_warning=True))
+
+    def _note(self, problem: Problem) -> None:
+        if not self._room:
+            message = f"the file has over {_MAX_PROBLEMS:,} problems. Correct those shown first."
+            raise SpecError(*self.problems, Problem(Place(problem.place.file), message))
+        self._room -= 1
+        self._problems.add(problem)
 
     def add(self, problems: Iterable[Problem]) -> None:
         self._problems.update(problems)
@@ -66,7 +78,7 @@ def near_miss(word: str, known: Iterable[str]) -> str | None:
     def bare(text: str) -> str:
         return "".join(filter(str.isalnum, text[:100].lower()))
 
-    by_bare = {bare(name): name for name in known}
+    by_bare = {bare(name): name for name in islice(known, _MAX_COMPARED)}
     matches = get_close_matches(bare(word), by_bare, n=1, cutoff=0.8)
     if not matches:  # two swapped letters in a short word score too low
         matches = [name for name in by_bare if sorted(name) == sorted(bare(word))]

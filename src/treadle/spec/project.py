@@ -17,7 +17,7 @@ from treadle.spec.problems import Place, Problem, Report, SpecError, did_you_mea
 from treadle.spec.skill_files import Skill
 from treadle.spec.templates import declarations, lineage, merged_body, with_parameters
 from treadle.spec.tree import Map, Text, locate
-from treadle.spec.variables import Variables
+from treadle.spec.variables import Expansion, Variables
 from treadle.spec.workflow import Workflow, read_workflow
 
 
@@ -116,8 +116,10 @@ class Project:
             shown = conform(tree, AgentSpec, variables, Report(), reveal=False)
         if spec.system_prompt_file:
             text = sources.text(spec.system_prompt_file, locate(tree, ["system_prompt_file"])[1])
-            spec = _after(variables.expand(text, report, prose=True), spec)
-            shown = _after(variables.expand(text, report, prose=True, reveal=False), shown)
+            spec = _after(Expansion(variables, report).expand(text, prose=True), spec)
+            shown = _after(
+                Expansion(variables, report).expand(text, prose=True, reveal=False), shown
+            )
             report.raise_errors()
         if (whole := document.workflow) and isinstance(flow := whole["spec"], Map):
             return Definition(spec, shown, tree, read_workflow(flow, whole.get("schedule"), report))
@@ -139,7 +141,10 @@ class Project:
             declarations(lineage(document, self._find_template), report)
         except SpecError as error:
             report.add(error.problems)
-        check_partial(document.body, AgentSpec, report)
+        try:
+            check_partial(document.body, AgentSpec, report)
+        except SpecError as error:
+            report.add(error.problems)
         return report.problems
 
     def _agents(self) -> list[Document]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from treadle.spec.conform import check_keys, keys_of
+from treadle.spec.conform import conform
 from treadle.spec.fields import Prose, Spec
 from treadle.spec.layouts import Document
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
@@ -14,7 +14,7 @@ from treadle.spec.tree import Items, Map, Text, describe, typed_scalar
 from treadle.spec.variables import Variables, has_placeholder
 
 FindTemplate = Callable[[Text], Document]  # raises SpecError
-_MAX_CHAIN = 32
+_MAX_CHAIN, _MAX_PARAMETERS = 32, 100
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("int", "integer"), (int,)),
     **dict.fromkeys(("float", "number"), (int, float)),
@@ -26,15 +26,14 @@ class ParameterSpec(Spec):
     name: str = Field(description="Fills `{{name}}` and `${name}`.")
     type: str = Field("string", description="`int`, `float` and `bool` are checked.")
     required: bool = Field(False, description="The agent must give a value.")
-    default: Any = None
-    description: Annotated[str, Prose()] = ""
+    default: str = Field("", description="Its value, unless the agent or a variable gives one.")
+    description: Annotated[str, Prose()] = Field("", description="Shown if it lacks a value.")
 
 
 @dataclass(frozen=True)
 class _Parameter:
     place: Place
-    type: str
-    required: bool
+    spec: ParameterSpec
     default: Text | None
 
 
@@ -78,16 +77,16 @@ def with_parameters(chain: Sequence[Document], variables: Variables, report: Rep
             pass
         elif variables.is_readable(name) and name in variables.environ:
             values[name] = Text(f"${{{name}}}", parameter.place)
-        elif parameter.required:
+        elif parameter.spec.required:
             report.error(
                 chain[-1].place,
                 f'the parameter "{name}" ({parameter.place}) needs a value. '
-                f'Add "parameters: {{{name}: ...}}".',
+                f'Add "parameters: {{{name}: ...}}". {parameter.spec.description[:200]}'.rstrip(),
             )
         else:
             values[name] = parameter.default or Text("", parameter.place)
         if name in values:
-            _check_type(name, values[name], parameter.type, report)
+            _check_type(name, values[name], parameter.spec.type, report)
     return replace(variables, parameters=values)
 
 
@@ -97,11 +96,15 @@ def declarations(chain: Sequence[Document], report: Report) -> dict[str, _Parame
         listed = document.parameters
         if isinstance(listed, Text):
             report.error(listed.place, f'"parameters" must hold keys, not {describe(listed)}.')
-        for item in listed if isinstance(listed, Items) else ():
-            if not isinstance(item, Map) or not isinstance(name := item.get("name"), Text):
-                report.error((item or document).place, 'each parameter needs a "name".')
-                continue
-            parameter = _declaration(item, report)
+        items = listed if isinstance(listed, Items) else Items(document.place)
+        if len(items) > _MAX_PARAMETERS:
+            raise rejected(items.place, f'"parameters" may list {_MAX_PARAMETERS}. Take some out.')
+        for item in items:
+            if not isinstance(item, Map):
+                raise rejected((item or document).place, 'each parameter needs a "name".')
+            spec, default = conform(item, ParameterSpec, None, report), item.get("default")
+            written = Text(spec.default, default.place) if isinstance(default, Text) else None
+            name, parameter = spec.name, _Parameter(item.place, spec, written)
             first = declared.setdefault(name, parameter)
             if first.default is None:
                 declared[name] = replace(first, default=parameter.default)
@@ -112,19 +115,6 @@ def declarations(chain: Sequence[Document], report: Report) -> dict[str, _Parame
                     f'To change it, write "parameters: {{{name}: ...}}".',
                 )
     return declared
-
-
-def _declaration(item: Map, report: Report) -> _Parameter:
-    check_keys(item, keys_of(ParameterSpec), report)
-    texts = {key: value for key, value in item.items() if isinstance(value, Text)}
-    for key, value in item.items():
-        if value is not None and key not in texts:
-            report.error(item.places[key], f'"{key}" must be text, not {describe(value)}.')
-    required = texts.get("required", "false").lower()
-    if required not in ("true", "false", "yes", "no"):
-        report.error(item.places["required"], '"required" must be true or false.')
-    kind = texts.get("type", "string")
-    return _Parameter(item.place, kind, required in ("true", "yes"), texts.get("default"))
 
 
 def _given(values: Map, declared: dict[str, _Parameter], report: Report) -> dict[str, Text]:

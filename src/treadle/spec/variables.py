@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from treadle.core.text import well_formed
-from treadle.spec.problems import Report, near_miss, rejected
+from treadle.spec.problems import Place, Report, near_miss, rejected
 from treadle.spec.storage import StorageSpec
 from treadle.spec.tree import Text
 
@@ -21,10 +21,12 @@ _ADDRESS_VARIABLES = frozenset(
     for name in ("DATABASE", "STORAGE_POSTGRES_DSN", "STORAGE_POSTGRES_PASSWORD")
 )
 _PASSWORD = re.compile(r"^[\w+]+://[^:@/]*:([^@]+)@|\bpassword ?= ?'?([^\s&']+)")
-_MAX_INSERTED = 4_000_000  # characters in one text
+_MAX_INSERTED = 4_000_000  # characters
+_MAX_HINTS = 100
 _REFERENCE = re.compile(
     r"(?P<escape>\$\$\{)"
-    r"|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]{0,4096}))?\}"
+    r"|\$\{(?P<name>[A-Za-z_]\w*)"
+    r"(?:\}|:-(?P<default>(?:[^}$]|\$(?!\{)){0,4096})(?:\}|(?P<nested>\$\{)))"
     r"|\{\{ ?(?P<parameter>[\w-]+) ?\}\}",
     re.ASCII,
 )
@@ -52,60 +54,72 @@ class Variables:
     secrets: Collection[str] = field(default=(), repr=False)  # `secrets_of` the store
 
     def is_readable(self, name: str) -> bool:
-        return not self._secret_in(name) and (self.allowed is None or name in self.allowed)
+        return not self.secret_in(name) and (self.allowed is None or name in self.allowed)
 
-    def _secret_in(self, name: str) -> str:
+    def secret_in(self, name: str) -> str:
         if name in _KEY_VARIABLES:
             return "the database key"
         is_address = name in _ADDRESS_VARIABLES or self.environ.get(name) in self.secrets
         return "the address or the password of Treadle's own database" if is_address else ""
 
-    def expand(self, text: Text, report: Report, *, prose: bool, reveal: bool = True) -> str:
-        """Without `reveal`, only parameters are filled in: the form that is safe to show."""
+
+class Expansion:
+    """Of the texts of one spec, which share a limit on how much they may grow."""
+
+    def __init__(self, variables: Variables, report: Report) -> None:
+        self._variables, self._report = variables, report
+        self._room, self._hints = _MAX_INSERTED, _MAX_HINTS
+
+    def expand(self, text: Text, *, prose: bool, reveal: bool = True) -> str:
+        """Without `reveal`, only parameters are filled in, as is safe to show. Raises SpecError."""
+        return self._expand(text, self._variables.parameters, prose, reveal)
+
+    def _expand(self, text: Text, parameters: Mapping[str, Text], prose: bool, reveal: bool) -> str:
         if "${" not in text and "{{" not in text:
             return str(text)
-        room = _MAX_INSERTED
-
-        def replacement(found: re.Match[str]) -> str:
-            nonlocal room
-            value = inserted(found)
-            if (room := room - len(value)) < 0:
-                raise rejected(text.place, "this text is too large once expanded. Shorten it.")
-            return value
 
         def inserted(found: re.Match[str]) -> str:
             name = found["name"] or found["parameter"]
-            if name in self.parameters:
-                outer = replace(self, parameters={})
-                return outer.expand(self.parameters[name], report, prose=prose, reveal=reveal)
-            if found["parameter"] and (guess := near_miss(name, self.parameters)):
-                report.warn(text.place, f'{found[0]} stays as written. Did you mean "{guess}"?')
+            if name in parameters and not found["nested"]:
+                return self._expand(parameters[name], {}, prose, reveal)
+            if found["parameter"] and parameters and self._hints:
+                self._hints -= 1
+                if guess := near_miss(name, parameters):
+                    hint = f'{found[0]} stays as written. Did you mean "{guess}"?'
+                    self._report.warn(text.place, hint)
             if found["parameter"] or not reveal:
                 return found[0]
-            return "${" if found["escape"] else self._variable(found, text, report, prose)
+            return "${" if found["escape"] else self._variable(found, text.place, prose)
 
-        return _REFERENCE.sub(replacement, text)
+        def counted(found: re.Match[str]) -> str:
+            value = inserted(found)
+            self._room -= max(len(value), len(found[0]))
+            if self._room < 0:
+                raise rejected(text.place, "the texts are too large once expanded. Shorten them.")
+            return value
 
-    def _variable(self, found: re.Match[str], text: Text, report: Report, prose: bool) -> str:
-        name, default = found["name"], found["default"]
-        value = self.environ.get(name) if self.is_readable(name) else None
+        return _REFERENCE.sub(counted, text)
+
+    def _variable(self, found: re.Match[str], place: Place, prose: bool) -> str:
+        name, default, variables = found["name"], found["default"], self._variables
+        complain = self._report.warn if prose else self._report.error
+        if found["nested"]:
+            complain(place, f"the default of {name} cannot hold a variable. Write plain text.")
+            return found[0]
+        value = variables.environ.get(name) if variables.is_readable(name) else None
         if value or (value is not None and default is None):
             return well_formed(value)
-        if secret := self._secret_in(name):
-            report.error(text.place, f"{name} is {secret}, which never expands in a file.")
+        if secret := variables.secret_in(name):
+            self._report.error(place, f"{name} is {secret}, which never expands in a file.")
             return found[0]
         if default is not None:
             return str(default)
-        if self.is_readable(name):
+        if variables.is_readable(name):
             cause = f"the variable {name} is not set"
             fix = f"Set it, or give a default as ${{{name}:-text}}"
         else:
             cause = f"an agent sent by RPC may not read the variable {name}"
             fix = "List it in server.rpc_variables"
-        if prose:
-            report.warn(
-                text.place, f"{cause}, so it stays as written. To mean that, write $${{{name}}}."
-            )
-        else:
-            report.error(text.place, f"{cause}. {fix}.")
+        stays = f"{cause}, so it stays as written. To mean that, write $${{{name}}}."
+        complain(place, stays if prose else f"{cause}. {fix}.")
         return found[0]

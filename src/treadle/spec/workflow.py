@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from treadle.spec import council, flows
 from treadle.spec.conform import conform
@@ -87,10 +88,10 @@ def read_workflow(spec: Map, schedule: Node, report: Report) -> Workflow:
         conform(schedule, ScheduleSpec, None, report) if schedule else None,
     )
     given = workflow.schedule.variables if workflow.schedule else {}
-    known = [*EVERYWHERE, *workflow.variables, *given]
+    known = dict.fromkeys([*EVERYWHERE, *workflow.variables, *given])
     for name, text, own in workflow.placeholders():
         if name not in known and spec.place.file != INLINE_FILE:
-            hint = did_you_mean(name, [*own, *known]) or ' Declare it under "variables".'
+            hint = did_you_mean(name, chain(own, known)) or ' Declare it under "variables".'
             message = f"{{{{{name}}}}} stays as it is written, unless a run gives it a value."
             report.warn(text.place, message + hint)
     return workflow

@@ -178,7 +178,9 @@ def _mapping(place: Place, children: Iterator[Node]) -> Map:
             for source in value if isinstance(value, Items) else [value]:
                 if not isinstance(source, Map):
                     raise rejected(key.place, '"<<" takes a block of keys, or a list of them.')
-                inherited = source.overlaid(inherited)
+                for name in source:
+                    if name not in inherited:
+                        inherited.take(source, name)
         elif key in own:
             raise rejected(
                 key.place, f'the key "{key}" is already set at {own.places[key]}. Keep one of them.'

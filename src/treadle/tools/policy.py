@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
-from typing import Any, Literal, NamedTuple
-
-import regex
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from treadle.core.tool import Tool
 from treadle.spec.policy import HookSpec, MatcherSpec, PermissionsSpec
 from treadle.spec.tools import ServerToolsSpec, ToolsSpec
 from treadle.tools.output import json_or_text
+
+if TYPE_CHECKING:
+    import regex
 
 ResultsOf = Callable[[str], Iterable[str]]  # the turn's results so far, by a tool's name or glob
 _REGEX_SECONDS = 0.2  # for all the patterns and values of one call, as it runs on the event loop
@@ -134,7 +135,7 @@ class _Call:
         }
 
         def only_reads(text: str) -> bool:
-            pattern = regex.compile(gate.read_pattern, regex.IGNORECASE)
+            pattern = _compiled(gate.read_pattern, any_case=True)
             parts = filter(None, map(str.strip, text.split(";")))
             return bool(gate.read_pattern) and all(self._found(pattern.match, p) for p in parts)
 
@@ -154,7 +155,7 @@ class _Call:
             case "contains":
                 return matcher.value in text
             case "regex":
-                return self._found(regex.compile(matcher.value).search, text)
+                return self._found(_compiled(matcher.value).search, text)
         if (number := _number(text)) is None:
             return None
         limit = Decimal(matcher.value)
@@ -170,6 +171,12 @@ class _Call:
         finally:
             self._regex_seconds -= time.thread_time() - began
         return None
+
+
+def _compiled(pattern: str, *, any_case: bool = False) -> "regex.Pattern[str]":
+    import regex
+
+    return regex.compile(pattern, regex.IGNORECASE if any_case else 0)
 
 
 def _at(value: Any, path: str) -> Iterator[Any]:
