@@ -16,6 +16,7 @@ from treadle.core.logs import log
 from treadle.spec.storage import SqliteSpec
 from treadle.store.drafts import sync
 
+_RAW = re.compile("[0-9a-fA-F]{64}")
 _HOW_TO_GIVE = "Set TREADLE_DB_KEY to the key, or TREADLE_DB_KEY_FILE to a file that holds it."
 
 
@@ -27,7 +28,7 @@ class DatabaseKey:
     @property
     def value(self) -> str:
         """As SQLCipher takes it."""
-        is_raw = re.fullmatch("[0-9a-fA-F]{64}", self.secret)
+        is_raw = _RAW.fullmatch(self.secret)
         return f"x'{self.secret.lower()}'" if is_raw else self.secret
 
     @property
@@ -83,7 +84,8 @@ def _given_key(spec: SqliteSpec, environ: Mapping[str, str]) -> DatabaseKey | No
 
 def key_from(secret: str, origin: str) -> DatabaseKey:
     """The same secret is the same key, with or without the line end that a file adds."""
-    secret = secret.strip("\r\n")
+    # Only a passphrase can mean its spaces.
+    secret = secret.strip() if _RAW.fullmatch(secret.strip()) else secret.strip("\r\n")
     if not secret.strip():
         raise StartupError(f"The key in {origin} is empty. Make one with: openssl rand -hex 32")
     if re.search("[\0\ud800-\udfff]", secret):
