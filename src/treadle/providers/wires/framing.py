@@ -27,6 +27,8 @@ class EventReader:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return []
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -61,9 +63,10 @@ class LineReader:
         if self._is_laid_out or b"\n" not in chunk:
             return []
         *lines, rest = bytes(self._rest).split(b"\n")
-        if lines[0].strip() == b"{":
-            self._is_laid_out = True
-            return []
+        for at, line in enumerate(lines):
+            if line.strip() == b"{":
+                self._is_laid_out, self._rest = True, bytearray(b"\n".join([*lines[at:], rest]))
+                return lines[:at]
         self._rest = bytearray(rest)
         return lines
 
