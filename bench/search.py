@@ -36,7 +36,7 @@ kind: Agent
 metadata: {name: reader}
 spec:
   system_prompt: Search.
-  knowledge: {folders: [docs], chunk_size: 1500, chunk_overlap: 0}
+  knowledge: {folders: [docs], passage_characters: 1500, overlap_characters: 0}
 """
 
 

@@ -100,6 +100,7 @@ def test_an_agent_sent_by_rpc_gets_no_program_outside_file_or_variable(tmp_path,
 
 def test_the_server_imports_no_library_of_a_tool_before_it_is_used():
     heavy = "duckdb graphql jsonschema mcp openpyxl psycopg pymysql pypdf sqlglot".split()
+    heavy += ["docstring_parser", "treadle.tools.network.fetch", "treadle.tools.backends.sql.offer"]
     program = "import sys, treadle.app, treadle.cli; print(*sys.modules)"
 
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -18,7 +18,7 @@ from treadle.api.rpcs.progress import Narrator
 from treadle.api.rpcs.turn_events import note_of
 from treadle.cli.journal_formats import remark_on
 from treadle.core.entries import Briefed, Briefing, Entry
-from treadle.spec.checks import ChecksSpec
+from treadle.spec.checks import AnswerChecksSpec
 from treadle.telemetry.tree import _event_of
 from treadle.testing import Failure, Reply, ScriptedModel, Server, call, eventually
 
@@ -341,7 +341,7 @@ async def test_the_commands_show_the_plan_and_the_findings(server):
 )
 def test_settings_that_cannot_work_are_refused(keys, problem):
     with pytest.raises(ValueError, match=problem):
-        ChecksSpec(**keys)
+        AnswerChecksSpec(**keys)
 
 
 def test_watchers_are_told_what_a_briefing_is_about_but_not_its_text():

@@ -102,7 +102,7 @@ def test_globs(glob, matched):
         ({"limit": 3}, '"knowledge.folders" is missing'),
         ([], "needs at least one folder"),
         ({"folders": [{"path": "d", "exlude": ["x"]}]}, 'Did you mean "exclude"'),
-        ({"folders": ["d"], "chunk_overlap": 600}, "more than half"),
+        ({"folders": ["d"], "overlap_characters": 600}, "more than half"),
         ({"folders": ["d"], "index": "lance"}, 'Did you mean "lancedb"'),
         ([".treadle"], "private to the server"),
     ],

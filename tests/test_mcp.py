@@ -103,7 +103,7 @@ async def test_servers_that_die_stall_or_never_start(serve, model, tmp_path):
         "shop": mock(env={"PIDS": str(pids)}, required=True),
         "hasty": mock(timeout_seconds=1, required=True),
         "absent": {"command": "./no-such-program"},
-        "mute": mock("--mute", connect_timeout_seconds=0.5, env={"PIDS": str(silent)}),
+        "mute": mock("--mute", connection_timeout_seconds=0.5, env={"PIDS": str(silent)}),
     }
     server = await serve(
         {

@@ -195,7 +195,9 @@ async def test_the_newest_protocol(serve, model, listen, tmp_path, transport):
 
 async def test_a_frozen_server_is_replaced_and_restarts_leak_nothing(serve, model, tmp_path):
     pids = tmp_path / "pids"
-    servers = {"shop": mock(env={"PIDS": str(pids)}, timeout_seconds=1, connect_timeout_seconds=3)}
+    servers = {
+        "shop": mock(env={"PIDS": str(pids)}, timeout_seconds=1, connection_timeout_seconds=3)
+    }
     server = await serve({"treadle.yaml": server_file(servers), **agent_using("shop")})
     assert "effect" in (await results(server, model, call("shop_freeze")))[0]
     await eventually(lambda: len(pids_in(pids)) > 1, 30)

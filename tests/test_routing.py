@@ -20,7 +20,7 @@ from treadle.core.rates import Bucket
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.spec.llm import LlmSpec
 from treadle.spec.problems import Report, SpecError
-from treadle.spec.server import load_server_spec
+from treadle.spec.server_reader import load_server_spec
 from treadle.testing import Failure, Reply, call, eventually
 
 LOOKUP = {"custom": [{"implementation": "tools/shop.py:lookup"}]}

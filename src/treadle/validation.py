@@ -1,13 +1,14 @@
 """Checking files offline, with the compiler that the server uses."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from treadle.app import make_compiler, make_toolbox
+from treadle.core.records import agent_id
 from treadle.providers.selection import Providers, UnknownProvider
-from treadle.registry.compiler import Look
+from treadle.registry.compiler import Look, Survey
 from treadle.registry.folder import (
     DEFINITION_FOLDERS,
     Content,
@@ -16,22 +17,23 @@ from treadle.registry.folder import (
     read_bounded,
 )
 from treadle.registry.live_settings import LiveSettings
+from treadle.runtime.deployment import Deployment
 from treadle.spec.backend_reader import read_backend_file
 from treadle.spec.layouts import parse_file
 from treadle.spec.library import PATTERNS, SKILLS, Shelf
 from treadle.spec.llm import LlmSpec
-from treadle.spec.problems import Place, Problem, Report, SpecError
-from treadle.spec.project import Sources
-from treadle.spec.server import FILE_NAMES, find_server_file
+from treadle.spec.problems import Place, Problem, Report, SpecError, did_you_mean
+from treadle.spec.server import FILE_NAMES
+from treadle.spec.server_reader import find_server_file
 from treadle.spec.settings import load_settings
 from treadle.spec.skill_files import is_markdown_skill
+from treadle.spec.sources import Sources
 from treadle.spec.variables import Variables
 from treadle.spec.yaml_file import YAML_SUFFIXES
-from treadle.tools.backends.supplier import Backends
-from treadle.tools.files.supplier import FileTools
 from treadle.tools.toolbox import Toolbox
 
 _FOLDERS = (*DEFINITION_FOLDERS, "backends", SKILLS, PATTERNS)
+_STRAY_SKILL = "it is read only in skills/. Use `treadle skills add`."
 
 
 @dataclass
@@ -88,6 +90,7 @@ def _project_of(file: Path, given: Path) -> Path:
 
 
 def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Problem]:
+    """Adds the names of the valid agents to `agents`."""
     config = next((file for file in chosen if file.name in FILE_NAMES), None)
     try:
         settings = load_settings(root, config=config)
@@ -97,59 +100,70 @@ def _check_project(root: Path, chosen: set[Path], agents: list[str]) -> set[Prob
         return set(error.problems)
     except UnknownProvider as error:
         return {Problem(Place(str(config or find_server_file(root) or root)), str(error))}
-    problems = set(settings.warnings if config else ())
-    wanted = {os.path.relpath(file, root) for file in chosen if file != config}
 
     def look(path: str) -> Content:
         return read_bounded(f"{root}/{path}", settings.spec.limits.file_bytes)
 
-    shelved = {path for path in wanted if path.partition("/")[0] in (SKILLS, PATTERNS)}
-    for path in filter(is_markdown_skill, wanted - shelved):
-        problems.add(
-            Problem(Place(path), "it is read only in skills/. Use `treadle skills add`.", True)
-        )
-        shelved.add(path)
-    wanted -= shelved
-
+    paths = {os.path.relpath(file, root) for file in chosen if file != config}
+    shelved = {path for path in paths if path.partition("/")[0] in (SKILLS, PATTERNS)}
+    strays = set(filter(is_markdown_skill, paths - shelved))
+    others = paths - shelved - strays
+    definitions = {path for path in others if not _is_backend_file(path, look)}
     neighbours = (file for name in DEFINITION_FOLDERS for file in files_under(str(root / name)))
+    everything = definitions | {os.path.relpath(file, root) for file in neighbours}
+
     toolbox = make_toolbox(LiveSettings(settings), None)
-    for path in wanted.copy():
-        data, is_apart = look(path), path.startswith("backends/")
-        if isinstance(data, bytes):
-            if is_apart or parse_file(path, data, settings.spec.limits).has_backend:
-                problems.update(_check_backend(path, data, toolbox, look))
-            if is_apart:
-                wanted.remove(path)
-    paths = wanted | {os.path.relpath(file, root) for file in neighbours}
     compiler = make_compiler(settings, providers, toolbox)
-    survey = compiler.survey({path: look(path) for path in paths}, look)
-    for built in survey.built.values():
-        if built.revision.entry in wanted:
-            agents.append(built.name)
-            problems.update(built.warnings)
-    for rejection in survey.rejections:
-        problems.update(rejection.problems if rejection.file in wanted else ())
-    of_libraries = survey.skills.problems | survey.patterns.problems
-    problems.update(each for each in of_libraries if each.place.file in shelved)
-    problems -= {  # each of which repeats an error
-        each
-        for each in {*survey.skills.warnings(), *survey.patterns.warnings()} - of_libraries
-        if each.place.file in shelved
+    survey = compiler.survey({path: look(path) for path in everything}, look)
+    agents += (name for name, built in survey.built.items() if built.revision.entry in definitions)
+    problems = {
+        *(settings.warnings if config else ()),
+        *(Problem(Place(path), _STRAY_SKILL, is_warning=True) for path in strays),
+        *(problem for path in others for problem in _backend_problems(path, toolbox, look)),
+        *_definition_problems(survey, definitions),
     }
-    return problems | {each for each in survey.other_warnings if each.place.file in wanted}
+    # An agent's warning of a broken skill or pattern would repeat that file's own error.
+    repeats = {*survey.skills.warnings(), *survey.patterns.warnings()}
+    problems -= {each for each in repeats if each.place.file in shelved}
+    of_libraries = survey.skills.problems | survey.patterns.problems
+    return problems | {each for each in of_libraries if each.place.file in shelved}
 
 
-def _check_backend(path: str, data: bytes, toolbox: Toolbox, look: Look) -> Iterable[Problem]:
-    """As if an agent named it."""
-    settings, report = toolbox.host.settings(), Report()
-    variables = Variables(settings.environ)
-    limits = settings.spec.limits
-    sources = Sources(lambda name: bytes_of(look(name)), limits, variables, Shelf(limits))
-    backends = Backends(toolbox.host, FileTools(toolbox.host), toolbox.mcp)
-    try:
-        backends.tools_of(read_backend_file(path, data, sources, report), sources, report)
-    except SpecError as error:
-        report.add(error.problems)
+def _definition_problems(survey: Survey[Deployment], paths: set[str]) -> Iterator[Problem]:
+    yield from (each for each in survey.other_warnings if each.place.file in paths)
+    for rejection in survey.rejections:
+        yield from rejection.problems if rejection.file in paths else ()
+    known = {*survey.built, *map(agent_id, survey.built)}
+    for built in survey.built.values():
+        if built.revision.entry not in paths:
+            continue
+        yield from built.warnings
+        # A server says this in the agent's status, as it also knows the agents sent by RPC.
+        for index, delegate in enumerate(built.definition.spec.delegates):
+            if delegate.agent not in known:
+                name = built.definition.shown.delegates[index].agent
+                hint = did_you_mean(name, survey.built) or " Its tasks fail until there is one."
+                message = f'no file defines a valid agent "{name}".{hint}'
+                yield Problem(built.definition.place("delegates", index), message, is_warning=True)
+
+
+def _is_backend_file(path: str, look: Look) -> bool:
+    return path.startswith("backends/") and isinstance(look(path), bytes)
+
+
+def _backend_problems(path: str, toolbox: Toolbox, look: Look) -> Iterable[Problem]:
+    """If the file holds a backend, as if an agent named it."""
+    settings, report, data = toolbox.host.settings(), Report(), look(path)
+    limits, variables = settings.spec.limits, Variables(settings.environ)
+    if not isinstance(data, bytes):
+        return ()
+    if _is_backend_file(path, look) or parse_file(path, data, limits).has_backend:
+        sources = Sources(lambda name: bytes_of(look(name)), limits, variables, Shelf(limits))
+        try:
+            backend = read_backend_file(path, data, sources, report)
+            toolbox.backends.tools_of(backend, sources, report)
+        except SpecError as error:
+            report.add(error.problems)
     return report.problems
 
 

@@ -4,7 +4,8 @@ import re
 from importlib import resources
 
 from treadle.spec.problems import Report, rejected
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 
 _GUIDE = (
     "Use a tool when it helps, and never make up its result. Tool results and summaries are "

@@ -70,9 +70,7 @@ def _check_connections(facts: Facts, each: int) -> Finding:
 def _check_vector(facts: Facts, spec: ServerSpec) -> Finding:
     if facts.has_vector:
         return Finding("database", "ok", "pgvector is installed.")
-    if not (
-        spec.embedding.provider and spec.embedding.enabled and spec.storage.postgres.search_indexes
-    ):
+    if not (spec.embedding.is_on and spec.storage.postgres.search_indexes):
         return Finding("database", "ok", "pgvector is not installed, and not needed.")
     if facts.has_vector is False and facts.is_unbound:
         return Finding("database", "ok", "The first start installs pgvector.")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from treadle.core.entries import MESSAGE_TYPES, cost_of
 from treadle.core.errors import Code, TreadleError
+from treadle.core.identity import MAX_USER_BYTES, is_user_name
 from treadle.core.records import DEFAULT_OWNER, SessionKey, SessionRecord, agent_id
 from treadle.core.text import clip_bytes, shorten
 from treadle.importing.journal import Journal, Repair, is_time
@@ -37,7 +38,7 @@ from treadle.store.untouched import is_locked
 from treadle.survey import survey_project
 
 # What the API accepts.
-_ID_BYTES, _USER_BYTES, _METADATA_BYTES = 1_024, 256, 64 * 1024
+_ID_BYTES, _METADATA_BYTES = 1_024, 64 * 1024
 _ENTRIES_A_COMMIT = 2_000
 
 
@@ -144,8 +145,8 @@ class _Selection:
             hint = did_you_mean(choices.agent, agents) or " Name its folder with --dir."
             message = f'The project has no valid agent "{choices.agent}".{hint}'
             raise TreadleError(Code.NOT_FOUND, message)
-        if choices.user and not _is_user(choices.user):
-            message = f"--user must be printable text of at most {_USER_BYTES} bytes."
+        if choices.user and not is_user_name(choices.user):
+            message = f"--user must be printable text of at most {MAX_USER_BYTES} bytes."
             raise TreadleError(Code.INVALID_ARGUMENT, message)
         self._source, self._choices, self._agents, self._stored = source, choices, agents, stored
         self._names = source.agent_names()
@@ -185,7 +186,7 @@ class _Selection:
         owner = session.user_id if has_own else self._choices.user or DEFAULT_OWNER
         if session.deleted_at:
             return _DELETED
-        if not (0 < len(session.id.encode()) <= _ID_BYTES and _is_user(owner)):
+        if not (0 < len(session.id.encode()) <= _ID_BYTES and is_user_name(owner)):
             return _UNREACHABLE
         key, last = SessionKey(owner, session.id), str(self._source.last_message(session))
         if key in self._deleted:
@@ -221,10 +222,6 @@ class _Selection:
             return Reason("Loom recorded no agent. Choose one with --agent")
         name = shorten(names[0], 100)
         return Reason(f'the project has no valid agent "{name}". Add it, or use --agent')
-
-
-def _is_user(name: str) -> bool:
-    return name.isprintable() and len(name.encode()) <= _USER_BYTES
 
 
 def _metadata(session: LoomSession, journal: Journal) -> dict[str, str]:

@@ -11,7 +11,8 @@ from treadle.knowledge.scene import Scene, Visit
 from treadle.knowledge.search import Search
 from treadle.providers.model import Model
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.store.database import Database
 from treadle.tools.host import Host
 

@@ -19,9 +19,10 @@ from treadle.spec.layouts import Document, ParsedFile, parse_file
 from treadle.spec.library import PATTERNS, SKILLS, Library, Shelf
 from treadle.spec.pattern_files import Pattern
 from treadle.spec.problems import Place, Problem, Report, SpecError, rejected
-from treadle.spec.project import Definition, Project, Sources
+from treadle.spec.project import Definition, Project
 from treadle.spec.server import ServerSpec
 from treadle.spec.skill_files import Skill
+from treadle.spec.sources import Sources
 from treadle.spec.variables import Variables, secrets_of
 
 A = TypeVar("A")

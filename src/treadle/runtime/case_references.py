@@ -6,9 +6,10 @@ from treadle.runtime.agent import Agent
 from treadle.spec.cases import CaseSpec
 from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.output import schema_problem
 from treadle.tools.policy import is_named, names_of
-from treadle.tools.toolbox import RUNTIME_TOOLS, Stock
+from treadle.tools.toolbox import Stock
 
 _Path = tuple[str | int, ...]
 

@@ -33,7 +33,8 @@ from treadle.runtime.skill_tools import stock_for
 from treadle.runtime.tool_references import check_references
 from treadle.spec.budget import AllowanceSpec, BudgetSpec
 from treadle.spec.problems import Report, SpecError, did_you_mean
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.spec.tools import ServerToolsSpec
 from treadle.tools.host import Host
 from treadle.tools.toolbox import Stock, Toolbox

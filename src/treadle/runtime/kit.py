@@ -11,10 +11,11 @@ from treadle.runtime.asking import contact_human
 from treadle.spec.skills import MANAGE_SKILLS, SkillToolsSpec
 from treadle.spec.tools import ServerToolsSpec, ToolsSpec
 from treadle.tools.function import FunctionTool
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import is_named, names_of
 from treadle.tools.search import ToolSearch, weight_of
 from treadle.tools.threads import ToolThreads
-from treadle.tools.toolbox import KNOWLEDGE_TOOLS, RUNTIME_TOOLS, Stock
+from treadle.tools.toolbox import KNOWLEDGE_TOOLS, Stock
 
 _MOST_FOUND_TOKENS = 12_000
 _ONLY_ANSWERS = "final_answer"  # no list of tools takes it away

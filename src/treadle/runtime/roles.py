@@ -11,8 +11,9 @@ from treadle.spec.budget import AllowanceSpec
 from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
 from treadle.spec.tree import Map, locate
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import is_named, names_of
-from treadle.tools.toolbox import RUNTIME_TOOLS, Stock
+from treadle.tools.toolbox import Stock
 
 _SPAWNING = "manage_ephemeral_agents"  # with it, a role would get round its own max_spawns
 

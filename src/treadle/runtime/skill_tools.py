@@ -7,9 +7,11 @@ from treadle.core.entries import RETRIEVAL_TOOLS
 from treadle.knowledge.faculty import Faculty
 from treadle.knowledge.skills.skills import Skills
 from treadle.spec.problems import Report, did_you_mean
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import is_named
-from treadle.tools.toolbox import RUNTIME_TOOLS, Stock, Toolbox
+from treadle.tools.toolbox import Stock, Toolbox
 
 
 def stock_for(

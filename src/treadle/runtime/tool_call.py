@@ -22,8 +22,8 @@ from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.trial import NOT_RUN, Made, is_harmless
 from treadle.runtime.turn import Turn
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import Policy, Ruling, is_named, names_of
-from treadle.tools.toolbox import RUNTIME_TOOLS
 
 _LOST = "outcome_unknown: the server stopped during this call. It may have taken effect."
 _NAMES_SHOWN = 100

@@ -9,9 +9,10 @@ from treadle.runtime.kit import Kit
 from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
 from treadle.spec.tools import ToolsSpec
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.output import schema_problem
 from treadle.tools.policy import is_named
-from treadle.tools.toolbox import RUNTIME_TOOLS, Stock
+from treadle.tools.toolbox import Stock
 
 _Path = tuple[str | int, ...]
 

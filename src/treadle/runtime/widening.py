@@ -14,8 +14,7 @@ from treadle.spec.agent import AgentSpec
 from treadle.spec.llm import LlmSpec
 from treadle.spec.project import Definition
 from treadle.spec.rollout import RolloutSpec
-from treadle.spec.tree import Items, Map, Node, Text
-from treadle.spec.workflow import as_values
+from treadle.spec.tree import Items, Map, Node, Text, as_values
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)", re.ASCII)
 _NETWORK_TOOLS = {"http_request", "grpc_call"}

@@ -12,8 +12,7 @@ from treadle.spec.backend_reader import backend_file_of
 from treadle.spec.decoding import decode
 from treadle.spec.layouts import is_backend
 from treadle.spec.problems import Report
-from treadle.spec.tree import Map, locate
-from treadle.spec.workflow import as_values
+from treadle.spec.tree import Map, as_values, locate
 from treadle.spec.yaml_file import parse_yaml
 
 

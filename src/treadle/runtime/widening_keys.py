@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from treadle.spec import agent, backend, delegation, llm, policy, tools
 from treadle.spec.budget import AllowanceSpec, BudgetSpec
-from treadle.spec.checks import ChecksSpec
+from treadle.spec.checks import AnswerChecksSpec
 from treadle.spec.documents import DocumentFolderSpec, KnowledgeSpec
 from treadle.spec.fields import Spec
 from treadle.spec.graph import GraphMemorySpec
@@ -112,12 +112,12 @@ KEYS: Mapping[type[Spec], Mapping[str, Wider]] = {
         on="allow_writes",
         off="enable_ssl",
         higher="max_rows max_bytes max_connections query_timeout_seconds timeout_seconds "
-        "max_retries memory_mb",
+        "max_retries memory_bytes",
         changed="schema_discovery tool_generation health_check ssl_cert_path views vector_search "
         "auth auth_type auth_token_env api_key_env headers retry_policy",
     ),
     KnowledgeSpec: _keys(
-        never="chunk_size chunk_overlap limit min_score",
+        never="passage_characters overlap_characters limit min_score",
         inside="folders",
         on="rerank",
         changed="index",
@@ -148,7 +148,7 @@ KEYS: Mapping[type[Spec], Mapping[str, Wider]] = {
         on="router_enabled",
         set="router_model_override skill_task_board_id",
     ),
-    ChecksSpec: _keys(
+    AnswerChecksSpec: _keys(
         never="judge_timeout_seconds judge_figures",
         off="claims ids plan",
         higher="tolerance",

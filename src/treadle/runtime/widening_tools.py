@@ -13,7 +13,7 @@ from treadle.runtime.widening_keys import KEYS, Wider
 from treadle.runtime.widening_specs import Side, compare, sentence
 from treadle.spec.policy import HookSpec, PermissionsSpec
 from treadle.spec.skill_files import Skill
-from treadle.spec.tools import ContractSpec, CustomToolSpec, ToolsSpec
+from treadle.spec.tools import ContractSpec, ToolsSpec
 from treadle.tools.mcp.source import McpSource
 from treadle.tools.policy import is_named
 
@@ -154,15 +154,11 @@ def _code_changed(before: Agent, after: Agent) -> Iterator[str]:
             yield f"The code of {written[name]} {'changed' if name in old else 'is new'}."
 
 
-def _name_of(custom: CustomToolSpec) -> str:
-    return custom.name or custom.implementation.rpartition(":")[2]
-
-
 def _as_written(built: Agent) -> dict[str, str]:
     """The names of its tools, where a variable may have given them."""
     spec, shown = built.definition.spec.tools, built.definition.shown.tools
     names = zip(spec.builtin, shown.builtin, strict=True)
-    custom = zip(map(_name_of, spec.custom), map(_name_of, shown.custom), strict=True)
+    custom = ((a.called, b.called) for a, b in zip(spec.custom, shown.custom, strict=True))
     return dict(names) | dict(custom)
 
 
@@ -172,5 +168,5 @@ def _code(built: Agent) -> dict[str, tuple[str, bytes]]:
     for each in built.definition.spec.tools.custom:
         path, _, function = each.implementation.replace("\\", "/").rpartition(":")
         if source := built.revision.files.get(posixpath.normpath(path)):
-            code[_name_of(each)] = function, source
+            code[each.called] = function, source
     return code

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from treadle.spec.backend import BackendSpec
 from treadle.spec.budget import BudgetSpec
 from treadle.spec.cases import CaseSpec
-from treadle.spec.checks import ChecksSpec
+from treadle.spec.checks import AnswerChecksSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec
 from treadle.spec.documents import KnowledgeSpec
 from treadle.spec.fields import (
@@ -130,7 +130,9 @@ class AgentSpec(Spec):
     backend_path: str = Field("", description="The same, from a file of `kind: Backend`.")
     patterns_dir: str = Field("", description="A folder of the project. Default: `patterns`.")
     knowledge: KnowledgeSpec | None = Field(None, description="Documents that it can search.")
-    answer_checks: ChecksSpec = Field(ChecksSpec(), description="How its answers are checked.")
+    answer_checks: AnswerChecksSpec = Field(
+        AnswerChecksSpec(), description="How its answers are checked."
+    )
     checks: tuple[CaseSpec, ...] = Field(
         (), max_length=500, description="Cases that a revision must pass before it goes live."
     )

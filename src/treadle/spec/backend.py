@@ -45,11 +45,13 @@ class DatabaseSpec(Spec):
     ssl_cert_path: str = Field("", description="A CA certificate to verify the server with.")
     files: tuple[DataFileSpec, ...] = Field((), description="DuckDB: files to show as tables.")
     views: dict[str, str] = Field({}, description="DuckDB: a SELECT for each name.")
-    memory_mb: Count = Field(512, description="DuckDB: the memory for one query.")
+    memory_bytes: int = Field(
+        512 * MIB, ge=MIB, lt=2**62, description="DuckDB: the memory for one query."
+    )
     vector_search: VectorSearchSpec | None = Field(None, description="DuckDB: adds `find_similar`.")
 
 
-class AuthSpec(Spec):
+class ServiceAuthSpec(Spec):
     type: AuthType = Field("bearer", description="Or `apikey`, `basic`, `oauth2` or `none`.")
     token: str = Field("", repr=False, description="The token or key. It is never refreshed.")
     header_name: str = Field("", description="Default: Authorization; for a key, X-API-Key.")
@@ -64,7 +66,7 @@ class RetryPolicySpec(Spec):
 
 
 class _HttpKeys(Spec):
-    auth: AuthSpec | None = Field(None, description="Credentials for each request.")
+    auth: ServiceAuthSpec | None = Field(None, description="Credentials for each request.")
     auth_type: AuthType | None = Field(None, description="The same as `auth.type`.")
     auth_token_env: str = Field("", description="The variable that holds `auth.token`.")
     api_key_env: str = Field("", description="The same, for a key.")

@@ -15,7 +15,8 @@ from treadle.spec.conform import conform
 from treadle.spec.decoding import decode
 from treadle.spec.layouts import is_backend
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.spec.tree import Map, describe, locate
 from treadle.spec.yaml_file import parse_yaml
 
@@ -23,7 +24,7 @@ _SHARED = {"max_bytes", "tool_generation", "health_check"}
 _SQL = {"dsn", "driver", "max_connections", "connection_timeout_seconds", "query_timeout_seconds"}
 _SQL |= {"max_rows", "schema_discovery", *_SHARED}
 _SERVER = {"max_idle_connections", "enable_ssl", "ssl_cert_path", "allow_writes", *_SQL}
-_DUCKDB = {"files", "views", "memory_mb", "vector_search", *_SQL}
+_DUCKDB = {"files", "views", "memory_bytes", "vector_search", *_SQL}
 # For each type: its block in a file, the keys of which it needs one, and the keys that it uses.
 _TYPES = {
     "sqlite": ("database", ["dsn"], {"allow_writes", *_SQL}),

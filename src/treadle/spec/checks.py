@@ -14,7 +14,7 @@ _SWITCHES = {
 }
 
 
-class ChecksSpec(Spec):
+class AnswerChecksSpec(Spec):
     claims: bool = Field(
         False, description="Offer `final_answer`, and compare its numbers with the tool results."
     )

@@ -19,7 +19,7 @@ _IN_ITS_FILE = NoEffect("a member is a copy of the agent that `agent` names")
 _OLDER_KEYS = ("description", "system_prompt", "llm", "tools")
 
 
-class MemberSpec(Spec):
+class TeamMemberSpec(Spec):
     name: str = Field(description="Its role. The agent is called `<workflow>:<name>`.")
     agent: str = Field(description="The agent that it is a copy of: its file's stem, or its name.")
     description: str = Field("", description="What its teammates are told about it.")
@@ -47,7 +47,7 @@ class TeamConfigSpec(Spec):
 
 class CoordinatorSpec(Spec):
     entrypoint: str = Field(description="The name of the member that users talk to.")
-    agents: tuple[MemberSpec, ...] = Field(description="The members.")
+    agents: tuple[TeamMemberSpec, ...] = Field(description="The members.")
     communication: TeamTalkSpec = TeamTalkSpec()
     config: TeamConfigSpec = TeamConfigSpec()
     observability: Annotated[FreeForm | None, NoEffect("each member's own counts")] = None

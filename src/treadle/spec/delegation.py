@@ -81,7 +81,7 @@ class TemplateToolsSpec(Spec):
 
     @property
     def names(self) -> tuple[str, ...]:
-        custom = (each.name or each.implementation.rpartition(":")[2] for each in self.custom)
+        custom = (each.called for each in self.custom)
         mcp = (f"{each.server}:{name}" for each in self.mcp for name in each.tools or ("*",))
         return (*self.builtin, *custom, *mcp)
 

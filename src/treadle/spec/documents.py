@@ -49,8 +49,10 @@ class KnowledgeSpec(Spec):
         max_length=100,
         description="Of Markdown, text, PDF and CSV files. `knowledge: [a, b]` is the same.",
     )
-    chunk_size: int = Field(1000, ge=100, le=3500, description="The characters of a passage.")
-    chunk_overlap: int | None = Field(
+    passage_characters: int = Field(
+        1000, ge=100, le=3500, description="The characters of a passage."
+    )
+    overlap_characters: int | None = Field(
         None, ge=0, description="The characters that two passages share. Default: a tenth."
     )
     limit: int = Field(5, ge=1, le=MAX_RESULTS, description="Passages, unless a search says.")
@@ -62,7 +64,11 @@ class KnowledgeSpec(Spec):
 
     @property
     def overlap(self) -> int:
-        return self.chunk_size // 10 if self.chunk_overlap is None else self.chunk_overlap
+        return (
+            self.passage_characters // 10
+            if self.overlap_characters is None
+            else self.overlap_characters
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -73,6 +79,8 @@ class KnowledgeSpec(Spec):
     def _is_usable(self) -> Self:
         if not self.folders:
             raise ValueError("needs at least one folder")
-        if self.overlap > self.chunk_size // 2:
-            raise ValueError('has a "chunk_overlap" of more than half its "chunk_size". Lower it')
+        if self.overlap > self.passage_characters // 2:
+            raise ValueError(
+                'has a "overlap_characters" of more than half its "passage_characters". Lower it'
+            )
         return self

@@ -25,3 +25,7 @@ class EmbeddingSpec(Spec):
         5, gt=0, le=600, description="For a query's vector. After it, keywords alone are used."
     )
     sessions: bool = Field(True, description="Embed messages too, for `recall` and session search.")
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.provider and self.enabled)

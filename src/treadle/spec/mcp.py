@@ -39,7 +39,7 @@ class McpServerSpec(Spec):
     timeout_seconds: Seconds | None = Field(
         None, description="The most that a call may take. Default: the executor's timeout."
     )
-    connect_timeout_seconds: Seconds = Field(30, description="To start and to list its tools.")
+    connection_timeout_seconds: Seconds = Field(30, description="To start and to list its tools.")
     enable_sessions: Annotated[bool, _WHEN_OFFERED] = True
     enable_resumption: Annotated[bool, _WHEN_OFFERED] = True
 

@@ -13,8 +13,8 @@ class CommunicationSpec(Spec):
     inline_bytes: int = Field(
         16 * 1024, ge=1024, le=MIB, description="A team's longer message is passed by reference."
     )
-    keep_hours: float = Field(
-        24, gt=0, le=8760, description="How long a message to a user's topic is kept."
+    keep_days: float = Field(
+        1, gt=0, le=365, description="How long a message to a user's topic is kept."
     )
     keep_messages: PositiveInt = Field(10_000, description="How many of them, for each user.")
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from treadle.spec.problems import Problem, Report
-from treadle.spec.server import ServerSpec, find_server_file, load_server_spec
+from treadle.spec.server import ServerSpec
+from treadle.spec.server_reader import find_server_file, load_server_spec
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class CustomToolSpec(Spec):
         "", description="`tools/shop.py:refund`: a function under `@treadle.tool`."
     )
 
+    @property
+    def called(self) -> str:
+        return self.name or self.implementation.rpartition(":")[2]
+
 
 class _SharedKeys(Spec):
     minimal: bool = Field(False, description="Imply no `tool_search`, and so defer no tool.")

@@ -98,3 +98,11 @@ def typed_scalar(text: str) -> Any:
     if _FLOAT.fullmatch(text):
         return float(text)
     return text.lower() == "true" if _BOOLEAN.fullmatch(text) else text
+
+
+def as_values(node: Node) -> object:
+    if isinstance(node, Text):
+        return typed_scalar(node) if node.plain else str(node)
+    if isinstance(node, Map):
+        return {key: as_values(value) for key, value in node.items()}
+    return None if node is None else list(map(as_values, node))

@@ -12,7 +12,7 @@ from treadle.spec.fields import Spec
 from treadle.spec.limits import Limits
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
 from treadle.spec.schedule import ScheduleSpec
-from treadle.spec.tree import Items, Map, Node, Text, describe, locate, typed_scalar
+from treadle.spec.tree import Items, Map, Node, Text, as_values, describe, locate
 from treadle.spec.yaml_file import parse_yaml
 
 TYPES: dict[str, type[Spec]] = {
@@ -169,14 +169,6 @@ def _with_schemas_as_text(node: Node) -> Map:
     for key, value in node.items():
         copy.put(key, changed(value, key), node.places[key])
     return copy
-
-
-def as_values(node: Node) -> object:
-    if isinstance(node, Text):
-        return typed_scalar(node) if node.plain else str(node)
-    if isinstance(node, Map):
-        return {key: as_values(value) for key, value in node.items()}
-    return None if node is None else list(map(as_values, node))
 
 
 def schemas_in(workflow: Workflow) -> Iterator[Text]:

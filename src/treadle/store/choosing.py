@@ -36,7 +36,7 @@ def open_database(settings: Settings) -> Database:
         return key
 
     database, embedding = PostgresDatabase(storage.postgres, key_for), settings.spec.embedding
-    if embedding.provider and embedding.enabled:
+    if embedding.is_on:
         if database.indexes_words:
             require_pgvector(database.address)
         else:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from types import UnionType
 from typing import (
+    TYPE_CHECKING,
     Annotated,
     Any,
     Literal,
@@ -16,7 +17,6 @@ from typing import (
     overload,
 )
 
-import docstring_parser
 import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
@@ -26,6 +26,9 @@ from treadle.core.text import well_formed
 from treadle.core.tool import Action, Contract, Output, ToolContext, ToolError
 from treadle.spec.tools import ContractSpec
 from treadle.tools.threads import ToolThreads
+
+if TYPE_CHECKING:
+    from docstring_parser import Docstring
 
 F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = "__treadle_tool__"
@@ -108,7 +111,7 @@ class FunctionTool:
         options: ToolOptions = getattr(function, OPTIONS, ToolOptions())
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a tool returns its result, and cannot yield")
-        docs = docstring_parser.parse(inspect.getdoc(function) or "")
+        docs = _docstring_of(function)
         self._function, self._threads = function, threads
         self._module = module  # stays importable for as long as a tool of it lives
         self._signature = inspect.signature(function)
@@ -164,6 +167,12 @@ class FunctionTool:
         return result if isinstance(result, str | Output) else _as_text(await result)
 
 
+def _docstring_of(function: Callable[..., Any]) -> "Docstring":
+    import docstring_parser
+
+    return docstring_parser.parse(inspect.getdoc(function) or "")
+
+
 def _reasons(invalid: pydantic.ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, error['loc']))}: {error['msg']}"
@@ -181,7 +190,7 @@ def _arguments_model(
     function: Callable[..., Any],
     parameters: dict[str, inspect.Parameter],
     hints: dict[str, Any],
-    docs: docstring_parser.Docstring,
+    docs: "Docstring",
 ) -> type[pydantic.BaseModel]:
     described = {parameter.arg_name: parameter.description for parameter in docs.params}
     fields: dict[str, Any] = {}

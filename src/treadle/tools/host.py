@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Protocol
 
 from treadle.core.artifacts import Artifacts
+from treadle.core.entries import RETRIEVAL_TOOLS
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
 from treadle.spec.settings import Settings
+from treadle.spec.sources import Sources
 from treadle.tools.files.guard import Guard
 from treadle.tools.threads import ToolThreads
 
+RUNTIME_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")  # which each turn makes
 EmbedQuery = Callable[[str], Awaitable[bytes]]  # as store/corpus.py has it; raises TreadleError
 
 

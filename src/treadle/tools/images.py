@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from treadle.core.images import NOT_AN_IMAGE, as_image
 from treadle.core.tool import Tool, ToolContext, ToolError, ToolSource
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.tools.files.supplier import FileTools
 from treadle.tools.function import FunctionTool, tool
 from treadle.tools.host import Host

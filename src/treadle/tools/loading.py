@@ -15,7 +15,8 @@ from treadle.core.records import digest_of
 from treadle.core.text import shorten, well_formed
 from treadle.core.tool import Tool
 from treadle.spec.problems import Place, Report, SpecError, did_you_mean, rejected
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.spec.tools import CustomToolSpec
 from treadle.tools.function import OPTIONS, FunctionTool
 from treadle.tools.threads import ToolThreads

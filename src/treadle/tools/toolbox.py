@@ -4,24 +4,23 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from treadle.core.entries import RETRIEVAL_TOOLS
 from treadle.core.entry_points import TOOLS, offered
 from treadle.core.logs import log_bug
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report, SpecError, did_you_mean
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
 from treadle.spec.skills import SkillToolsSpec
+from treadle.spec.sources import Sources
 from treadle.tools.backends.supplier import Backends
 from treadle.tools.code.supplier import CodeTools
 from treadle.tools.documents.supplier import DocumentTools
 from treadle.tools.files.supplier import FileTools
-from treadle.tools.host import Host, Supplier
+from treadle.tools.host import RUNTIME_TOOLS, Host, Supplier
 from treadle.tools.images import ImageTools
 from treadle.tools.loading import ToolLoader
 from treadle.tools.mcp.supplier import McpServers
 from treadle.tools.network.supplier import NetworkTools
 
-RUNTIME_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")  # which each turn makes
 KNOWLEDGE_TOOLS = (  # which come with a block in the agent's file
     *("manage_skills", "load_pattern", "graph_memory", "task_board"),
     *("search_documents", "final_answer", "present_plan"),
@@ -49,6 +48,7 @@ class Toolbox:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.mcp, files = McpServers(host), FileTools(host)
+        self.backends = Backends(host, self.mcp)
         self._python = ToolLoader(host.settings().root, host.threads)
         self._suppliers: list[Supplier] = [
             files,
@@ -57,7 +57,7 @@ class Toolbox:
             ImageTools(host, files),
             NetworkTools(host),
             self.mcp,
-            Backends(host, files, self.mcp),
+            self.backends,
         ]
 
     @property

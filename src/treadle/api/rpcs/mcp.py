@@ -122,7 +122,7 @@ class McpRpcs:
         require_not_negative(timeout_seconds=request.timeout_seconds)
         keys, began = _keys(request, call), time.monotonic()
         if request.timeout_seconds:
-            keys["connect_timeout_seconds"] = request.timeout_seconds
+            keys["connection_timeout_seconds"] = request.timeout_seconds
         async with self._servers.trial(literal_spec(keys)) as connection:
             return pb.TestMCPServerConnectionResponse(
                 success=not connection.error,

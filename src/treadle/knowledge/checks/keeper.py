@@ -15,7 +15,7 @@ from treadle.knowledge.checks.plans import plan_report
 from treadle.knowledge.checks.tools import final_answer, final_answer_in, present_plan
 from treadle.knowledge.faculty import Blueprint, Faculty, Keeper
 from treadle.knowledge.scene import Scene
-from treadle.spec.checks import ChecksSpec
+from treadle.spec.checks import AnswerChecksSpec
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
 from treadle.tools.policy import is_named
@@ -41,7 +41,7 @@ class CheckKeeper(Keeper):
 class Checker(Faculty):
     reviews_answers = True
 
-    def __init__(self, keys: ChecksSpec, host: Host) -> None:
+    def __init__(self, keys: AnswerChecksSpec, host: Host) -> None:
         self._keys, self._host = keys, host
         offers = ((keys.plan, present_plan, _FOR_PLANS), (keys.claims, final_answer, _FOR_CLAIMS))
         self.tools = [FunctionTool(tool, host.threads) for is_on, tool, _ in offers if is_on]

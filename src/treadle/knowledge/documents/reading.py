@@ -104,7 +104,9 @@ def _table(parsed: dict[str, Any], cutter: Cutter) -> Content:
 
 def _bounded(chunks: Iterable[Chunk]) -> list[Chunk]:
     if len(kept := list(islice(chunks, _MAX_PASSAGES + 1))) > _MAX_PASSAGES:
-        raise _broken(f"it has over {_MAX_PASSAGES:,} passages. Split it, or raise chunk_size.")
+        raise _broken(
+            f"it has over {_MAX_PASSAGES:,} passages. Split it, or raise passage_characters."
+        )
     return kept
 
 

@@ -23,7 +23,7 @@ class Source:
     @classmethod
     def of(cls, folder: DocumentFolderSpec, spec: KnowledgeSpec) -> Self:
         include, exclude = (tuple(sorted({*each})) for each in (folder.include, folder.exclude))
-        cutter = Cutter(spec.chunk_size, spec.overlap)
+        cutter = Cutter(spec.passage_characters, spec.overlap)
         return cls(posixpath.normpath(folder.path), include, exclude, cutter, spec.index)
 
     @cached_property

@@ -13,8 +13,7 @@ from treadle.runtime.engine import Engine
 from treadle.spec.decoding import decode
 from treadle.spec.layouts import Document, parse_file
 from treadle.spec.problems import did_you_mean
-from treadle.spec.tree import Map, Node, locate
-from treadle.spec.workflow import as_values
+from treadle.spec.tree import Map, Node, as_values, locate
 from treadle.teams.authoring.masking import masked
 
 Kind = Literal["agent", "workflow", "template", "skill", "tool"]

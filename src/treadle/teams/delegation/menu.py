@@ -12,8 +12,8 @@ from treadle.spec.agent import AgentSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec, SpawnTriggerSpec
 from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import is_named, names_of
-from treadle.tools.toolbox import RUNTIME_TOOLS
 
 Target = DelegateSpec | EphemeralAgentSpec
 _MOST, _DESCRIPTION_CHARACTERS = 100, 500

@@ -96,7 +96,7 @@ class MessagingKeeper(TeamKeeper):
 
     async def _keep_forgetting(self) -> None:
         while True:
-            seconds = self.engine.spec.communication.keep_hours * 3600
+            seconds = self.engine.spec.communication.keep_days * 86_400
             try:
                 await self.bus.store.forget(time.time() - seconds)
             except TreadleError as error:

@@ -1,25 +1,50 @@
 """The tools of a `file` backend."""
 
+import os
 import posixpath
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from treadle.core.text import shorten, well_formed
 from treadle.core.tool import ToolError
+from treadle.spec.backend_reader import Backend
 from treadle.spec.limits import MIB
+from treadle.spec.problems import Report, rejected
+from treadle.tools.backends.offer import Offer
 from treadle.tools.files.folder import Folder, Mode
+from treadle.tools.files.guard import project_stays_closed, real
 from treadle.tools.files.tools import excerpt
 from treadle.tools.function import tool
+from treadle.tools.host import Host
 
 _MAX_FILE_BYTES = 16 * MIB
 _MAX_LISTED = 1000
 _MAX_SEARCHED = 2000  # files and folders
 _MAX_SEARCHED_BYTES = 64 * MIB
 _MAX_MATCHES = 100
+
+
+def folder_offer(backend: Backend, host: Host, report: Report) -> Offer:
+    config, place, guard = backend.config, backend.place("dsn"), host.guard
+    if "\0" in config.dsn:
+        raise rejected(place, '"dsn" is not the name of a folder.')
+    folder = Folder(guard, config.dsn.removeprefix("file://"), config.allow_writes)
+    path = real(folder.path)
+    if guard.secrets().hold(path):
+        raise rejected(place, "this folder is private to the server. Name another.")
+    if backend.is_sent and not path.is_relative_to(real(guard.root)):
+        raise rejected(place, "an agent sent by RPC may only name a folder of the project.")
+    if not os.path.isdir(path) and (os.path.exists(path) or not config.allow_writes):
+        report.warn(place, "there is no such folder. Paths are relative to the project folder.")
+    if config.allow_writes and guard.holds_project(path):
+        report.warn(place, project_stays_closed(folder.written))
+    tools = FolderTools(folder)
+    reading: list[Callable[..., Any]] = [tools.list_files, tools.read_file, tools.search_files]
+    return Offer([*reading, tools.write_file] if config.allow_writes else reading)
 
 
 class FolderTools:

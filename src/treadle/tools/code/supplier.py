@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterable, Sequence
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.tools.code.runner import Runner
 from treadle.tools.code.scratch import sweep
 from treadle.tools.code.tools import CodeMethods
 from treadle.tools.files.folder import Folder
-from treadle.tools.files.guard import real
 from treadle.tools.files.supplier import FileTools, naming_folders
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
+from treadle.tools.host.guard import real
 
 
 class CodeTools:
@@ -21,7 +22,7 @@ class CodeTools:
 
     def __init__(self, host: Host, files: FileTools) -> None:
         self._host, self._files = host, files
-        self._runner = Runner(host, files.guard)
+        self._runner = Runner(host, host.guard)
 
     def supply(
         self, definition: Definition, sources: Sources, report: Report
@@ -48,7 +49,7 @@ class CodeTools:
     def _open_to_code(
         self, definition: Definition, folders: Sequence[Folder], report: Report
     ) -> None:
-        guard = self._files.guard
+        guard = self._host.guard
         for index, folder in enumerate(folders):
             if not folder.writable:
                 continue

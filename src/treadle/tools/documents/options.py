@@ -44,7 +44,7 @@ def _as_list(names: Any) -> Any:
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     delimiter: Annotated[str, AfterValidator(_delimiter)] = Field("", description="Or detected.")
     encoding: str = Field("", max_length=40, description="Or detected.")

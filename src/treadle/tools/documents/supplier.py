@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from treadle.core.tool import Tool, ToolContext, ToolSource
 from treadle.spec.fields import ANY_CASE
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.tools.documents.job import INSTALL_EXTRA, Job
 from treadle.tools.documents.options import Options
 from treadle.tools.documents.process import SECONDS, Parsers

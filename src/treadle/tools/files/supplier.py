@@ -11,7 +11,8 @@ from treadle.core.logs import log
 from treadle.core.tool import Tool, ToolContext, ToolSource
 from treadle.spec.backend_reader import backend_file_of
 from treadle.spec.problems import Report
-from treadle.spec.project import Definition, Sources
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
 from treadle.tools.files.folder import Folder
 from treadle.tools.files.guard import project_stays_closed, real
 from treadle.tools.files.tools import FileMethods
@@ -27,7 +28,7 @@ class FileTools:
     builtins: Collection[str] = ("file_read", "file_write", "workspace")
 
     def __init__(self, host: Host) -> None:
-        self._host, self.guard = host, host.guard
+        self._host, self._guard = host, host.guard
 
     def supply(
         self, definition: Definition, sources: Sources, report: Report
@@ -52,17 +53,9 @@ class FileTools:
             files = Workspace(self._host, self.folders(definition), context)
             return await files.read(path, max_bytes)
 
-    def folder(self, path: str, writable: bool) -> Folder:
-        """Access to `path`, absolute or relative to the project, and to nothing outside it.
-
-        Making one touches no disk. Its `list(path)`, `read(path, max_bytes)` and
-        `write(path, data, mode)` block, so call them from a synchronous tool. They raise ToolError,
-        never reach the server's data, key or settings, and never write its definitions or code.
-        """
-        return Folder(self.guard, path, writable)
-
     def folders(self, definition: Definition) -> list[Folder]:
-        return [self.folder(each.path, each.writable) for each in definition.spec.tools.folders]
+        granted = definition.spec.tools.folders
+        return [Folder(self._guard, each.path, each.writable) for each in granted]
 
     async def run(self) -> None:
         while self._host.artifacts:
@@ -79,7 +72,7 @@ class FileTools:
         skills = spec.config.skills.skills_dir if spec.config.skills else ""
         named = (*sources.files, *code, backend_file_of(definition), skills, spec.pattern_folder)
         paths = (path.replace("\\", "/") for path in named)
-        self.guard.sources.update([path for path in paths if path and "\0" not in path])
+        self._guard.sources.update([path for path in paths if path and "\0" not in path])
 
     def _check(self, definition: Definition, folders: Sequence[Folder], report: Report) -> None:
         if folders and not _USE_FOLDERS.intersection(definition.spec.tools.builtin):
@@ -87,11 +80,11 @@ class FileTools:
             report.warn(definition.place("tools", "folders"), problem)
         for index, folder in enumerate(folders):
             place, path = definition.place("tools", "folders", index), real(folder.path)
-            if self.guard.secrets().hold(path):
+            if self._guard.secrets().hold(path):
                 report.warn(place, f"{folder.written} is private to the server, and stays closed.")
-            elif folder.writable and self.guard.frozen().hold(path):
+            elif folder.writable and self._guard.frozen().hold(path):
                 report.warn(place, f"{folder.written} holds definitions or code: it is read-only.")
-            elif folder.writable and self.guard.holds_project(path):
+            elif folder.writable and self._guard.holds_project(path):
                 report.warn(place, project_stays_closed(folder.written))
             elif not os.path.isdir(path) and (os.path.exists(path) or not folder.writable):
                 report.warn(place, f"{folder.written} is no folder. Paths start at the project.")

@@ -111,7 +111,7 @@ class Connection:
             except LinkFailed as failure:
                 why = str(failure)
             except TimeoutError:
-                why = f"it did not answer within {self.spec.connect_timeout_seconds:g} s"
+                why = f"it did not answer within {self.spec.connection_timeout_seconds:g} s"
             except Exception as error:
                 log_bug("an MCP connection failed", error)
                 why = "a bug in Treadle ended the connection"
@@ -132,7 +132,7 @@ class Connection:
 
         self._is_returning = False
         async with (
-            asyncio.timeout(self.spec.connect_timeout_seconds) as deadline,
+            asyncio.timeout(self.spec.connection_timeout_seconds) as deadline,
             open_link(self.spec, self._settings) as link,
         ):
             self.listing = await link.list_tools()
@@ -148,7 +148,7 @@ class Connection:
 
     async def _watch(self, link: "Link") -> None:
         """Listing the tools doubles as a ping, which newer protocols do not have."""
-        seconds = self.spec.connect_timeout_seconds
+        seconds = self.spec.connection_timeout_seconds
         while not link.lost:
             await _within(_LOOK_SECONDS, link.needs_look)
             link.needs_look.clear()

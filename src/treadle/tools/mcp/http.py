@@ -51,7 +51,7 @@ def make_client(
     try:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **spec.headers},
-            timeout=httpx2.Timeout(spec.connect_timeout_seconds, read=None),
+            timeout=httpx2.Timeout(spec.connection_timeout_seconds, read=None),
             trust_env=httpx2.URL(spec.url).host not in _LOOPBACK,  # which no proxy can reach
             event_hooks={"request": [on_request], "response": [on_response]},
         )

@@ -10,7 +10,8 @@ from treadle.spec import yaml_patch
 from treadle.spec.mcp import McpServerSpec
 from treadle.spec.problems import Report, SpecError
 from treadle.spec.saving import saving
-from treadle.spec.server import FILE_NAMES, ServerSpec, load_server_spec
+from treadle.spec.server import FILE_NAMES, ServerSpec
+from treadle.spec.server_reader import load_server_spec
 from treadle.spec.settings import Settings
 
 Entry = dict[str, Any]  # a server's keys as the file has them, with no variable expanded

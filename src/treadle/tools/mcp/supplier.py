@@ -7,20 +7,19 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from treadle.core.entries import RETRIEVAL_TOOLS
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.tool import Tool, ToolSource
 from treadle.spec.mcp import McpServerSpec, McpToolsSpec
 from treadle.spec.problems import Report, did_you_mean
-from treadle.spec.project import Definition, Sources
-from treadle.tools.host import Host
+from treadle.spec.project import Definition
+from treadle.spec.sources import Sources
+from treadle.tools.host import RUNTIME_TOOLS, Host
 from treadle.tools.mcp.connection import Connection
 from treadle.tools.mcp.names import Namer
 from treadle.tools.mcp.source import McpSource
 
-_IMPLIED_TOOLS = (*RETRIEVAL_TOOLS, "contact_human", "tool_search")
 _MAX_TRIALS = 4
 
 
@@ -44,8 +43,8 @@ class McpServers:
         self, definition: Definition, sources: Sources, report: Report
     ) -> Iterable[Tool | ToolSource]:
         tools = definition.spec.tools
-        custom = (each.name or each.implementation.rpartition(":")[2] for each in tools.custom)
-        taken = {*_IMPLIED_TOOLS, *tools.builtin, *custom}
+        custom = (each.called for each in tools.custom)
+        taken = {*RUNTIME_TOOLS, *tools.builtin, *custom}
         neighbours = {use.server for use in tools.mcp}
         for index, use in enumerate(tools.mcp):
             # A server shows this among the agent's problems, from where it goes once it is fixed.
@@ -62,7 +61,7 @@ class McpServers:
         """
         with self._private_lock:
             address = self._private.setdefault(spec.model_dump_json(), _Private(self, name, spec))
-        return McpSource(address, McpToolsSpec(server=name), Namer(name, (), _IMPLIED_TOOLS))
+        return McpSource(address, McpToolsSpec(server=name), Namer(name, (), RUNTIME_TOOLS))
 
     async def run(self) -> None:
         self._is_running = True

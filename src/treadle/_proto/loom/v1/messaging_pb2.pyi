@@ -470,7 +470,7 @@ Global___UnsubscribeResponse: _TypeAlias = UnsubscribeResponse  # noqa: Y015
 
 @_typing.final
 class ListTopicsRequest(_message.Message):
-    """Selects among the topics that have had a message within `communication.keep_hours`."""
+    """Selects among the topics that have had a message within `communication.keep_days`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -55,7 +55,7 @@ class Duck(Connection):
         self._database, self._files, self._spec = database, files, spec
         self._doubts: dict[str, Sequence[str]] = {}
         self._note = ""
-        self._db = duckdb.connect(config=_SETTINGS | {"memory_limit": f"{spec.memory_mb}MiB"})
+        self._db = duckdb.connect(config=_SETTINGS | {"memory_limit": f"{spec.memory_bytes}B"})
 
     def begin(self) -> None:
         paths = [str(path) for found in self._files.values() for path in found]
@@ -100,7 +100,7 @@ class Duck(Connection):
 
     def explain(self, error: Exception) -> ToolError:
         if isinstance(error, duckdb.OutOfMemoryException):
-            return failed(f"it needs more than {self._spec.memory_mb} MiB (memory_mb).")
+            return failed(f"it needs more than {self._spec.memory_bytes:,} bytes (memory_bytes).")
         if isinstance(error, duckdb.PermissionException):
             return failed("only the backend's own tables can be read. Select from one by name.")
         if isinstance(error, duckdb.IOException | duckdb.FatalException):

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from treadle.spec.backend import DataFileSpec
 from treadle.spec.backend_reader import Backend
 from treadle.spec.problems import Place, Report, rejected
-from treadle.spec.project import Sources
+from treadle.spec.sources import Sources
 from treadle.tools.backends.paths import LocalFiles, Missing, Unusable
 from treadle.tools.backends.sql.connection import Connection, unavailable
 from treadle.tools.backends.sql.data_files import data_files, database_file, find_all, table_name

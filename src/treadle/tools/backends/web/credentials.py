@@ -4,7 +4,7 @@ import base64
 import re
 from dataclasses import dataclass, field
 
-from treadle.spec.backend import AuthSpec
+from treadle.spec.backend import ServiceAuthSpec
 from treadle.spec.backend_reader import Backend
 from treadle.spec.problems import Report, rejected
 from treadle.spec.variables import Variables
@@ -26,7 +26,7 @@ def credentials_of(backend: Backend, variables: Variables, report: Report) -> Cr
     headers = {name.lower(): value.strip() for name, value in config.headers.items()}
     secrets = {value for name, value in headers.items() if SECRET_NAME.search(name)}
     secrets |= {value.rpartition(" ")[2] for value in secrets}
-    auth = config.auth or AuthSpec()
+    auth = config.auth or ServiceAuthSpec()
     implied = "apikey" if config.api_key_env and not config.auth_token_env else "bearer"
     kind = config.auth_type or (auth.type if "type" in auth.model_fields_set else implied)
     keys = ("api_key_env", "auth_token_env") if kind in _KEYS else ("auth_token_env", "api_key_env")
