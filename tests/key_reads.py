@@ -11,7 +11,7 @@ from mypy import build
 from mypy.find_sources import create_source_list
 from mypy.options import Options
 from mypy.plugin import Plugin
-from mypy.types import Instance, TypeVarType, UnionType, get_proper_type
+from mypy.types import Instance, TupleType, TypeVarType, UnionType, get_proper_type
 
 SOURCE = Path(__file__).parents[1] / "src" / "treadle"
 
@@ -20,6 +20,8 @@ def classes_of(receiver):
     match get_proper_type(receiver):
         case Instance() as one:
             return [one.type.fullname]
+        case TupleType() as named:
+            return classes_of(named.partial_fallback)
         case UnionType() as union:
             return [name for item in union.items for name in classes_of(item)]
         case TypeVarType() as variable:

@@ -117,11 +117,13 @@ def idle_keys(models, is_read):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_no_key_is_idle(is_read):
     assert idle_keys(blocks(), is_read) == []
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_an_idle_key_is_found_though_other_blocks_use_its_name(is_read):
     class Planted(budget.AllowanceSpec):
         timeout_seconds: int = 0
@@ -142,6 +144,7 @@ def test_each_key_of_an_account_changes_some_vendors_account(key):
     value = {"x-a": "b"} if key.endswith("headers") else "2024-01-01"
     value = "http://127.0.0.1:2" if key.endswith(("_url", "_endpoint")) else value
     needed = {"bedrock_access_key_id": "a", "bedrock_secret_access_key": "b"}
-    settings = [{}, needed, {"base_url": "http://127.0.0.1:1", "api_key": "k"}]
+    address = {"base_url": "http://127.0.0.1:1"}  # never called
+    settings = [{}, needed, address, address | {"api_key": "k"}]
     changed = {key: "responses" if key == "api" else value}
     assert any([*accounts(**each)] != [*accounts(**each | changed)] for each in settings)

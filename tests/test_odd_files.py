@@ -56,7 +56,7 @@ REFUSALS = {
     '{p: ...}". A country.': extending(
         {"rom": "none"}, [{"name": "p", "required": True, "description": "A country."}]
     ),
-    "the file has over 1,000 problems": agent(system_prompt="${a:-" * 1001),
+    "the file has over 1,000 problems": agent(system_prompt="${a:-" * 2002),
     '"stages" may have at most 1,000 items': pipeline("x", [{"agent_id": "a"}] * 1001),
     '"stages" is empty. Give it an item.': pipeline("x", []),
     '"checks.name" may have at most 200 characters': agent(checks=[{"name": "x" * 201}]),
@@ -82,6 +82,15 @@ def test_a_refusal_names_its_cause(words):
 def test_a_list_whose_only_item_is_wrong_is_not_called_empty():
     assert problems(pipeline("x", [{"prompt_template": "y"}])) == [
         'workflows/w.yaml:1: "stages.agent_id" is missing. Add it.'
+    ]
+
+
+def test_a_workflow_says_that_it_extends_nothing():
+    text = pipeline("x", [{"agent_id": "a"}])["workflows/w.yaml"].replace(
+        "{", '{"extends": "t", ', 1
+    )
+    assert problems({"workflows/w.yaml": text, "agents/a.yaml": agent()}) == [
+        'workflows/w.yaml:1: warning: "extends" has no effect: a workflow has no template.'
     ]
 
 

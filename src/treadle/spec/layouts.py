@@ -84,6 +84,8 @@ def is_backend(tree: Node) -> bool:
 
 def _documents(tree: Node, report: Report) -> list[Document]:
     if isinstance(tree, Map) and str(tree.get("kind")).lower() == "workflow":
+        for key in filter(tree.get, ("extends", "parameters")):
+            report.warn(tree.places[key], f'"{key}" has no effect: a workflow has no template.')
         is_team = is_coordinator(_block(tree, "spec", required=True))
         return _team(tree, report) if is_team else [_workflow(tree)]
     if isinstance(tree, Map) and is_older_layout(tree):

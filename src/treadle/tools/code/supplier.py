@@ -11,10 +11,10 @@ from treadle.tools.code.runner import Runner
 from treadle.tools.code.scratch import sweep
 from treadle.tools.code.tools import CodeMethods
 from treadle.tools.files.folder import Folder
+from treadle.tools.files.guard import real
 from treadle.tools.files.supplier import FileTools, naming_folders
 from treadle.tools.function import FunctionTool
 from treadle.tools.host import Host
-from treadle.tools.host.guard import real
 
 
 class CodeTools:
