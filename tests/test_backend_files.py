@@ -71,7 +71,7 @@ def test_the_ways_to_name_a_backend(tmp_path):
     assert "b.yaml" in built.revision.files and "api_get" in built.agent.stock.fixed
     assert "warning: there is no such backend file" in said(backend_path="gone.yaml")
     assert "outside the project folder" in said(backend_path="../b.yaml")
-    assert "no backend file" in said(backend_path="agents/a.yaml")
+    assert 'must be Backend here, not "Agent"' in said(backend_path="agents/a.yaml")
     assert "Keep one" in said(backend_path="b.yaml", backend={"config_file": "b.yaml"})
     assert "warning: the backend has no" in said(backend={"type": "teradata"})
     assert "not a supported type" in said(backend={"type": "teradata", "config": {"dsn": "x"}})

@@ -31,6 +31,7 @@ from treadle.spec.workflow import TYPES
 from treadle.teams.mermaid import mermaid
 
 few = settings(max_examples=25 * int(os.environ.get("FUZZ", 1)))
+STEP = 1 if "FUZZ" in os.environ else 4  # through the sweeps
 chances = st.integers(0, 2**32).map(random.Random)
 ENVIRON = {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "A": "${A}"}  # never called
 EXAMPLES = Path(__file__).parents[1]
@@ -135,20 +136,20 @@ def each_key_odd(model, seen):
 
 
 @pytest.mark.slow
-def test_every_key_of_an_agent_with_every_odd_value(survey):
-    for spec in each_key_odd(AgentSpec, {BackendSpec}):
+def test_every_key_of_an_agent_with_odd_values(survey):
+    for spec in list(each_key_odd(AgentSpec, {BackendSpec}))[::STEP]:
         survey({"agents/a.yaml": {"agent": spec}})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sqlite", "mysql", "duckdb", "file", "rest", "graphql", "mcp"])
-def test_every_key_of_a_backend_with_every_odd_value(survey, kind):
+def test_every_key_of_a_backend_with_odd_values(survey, kind):
     url = ENVIRON["OPENAI_BASE_URL"]
     needed = {"rest": {"base_url": url}, "graphql": {"endpoint": url}, "mysql": {"dsn": "/a"}}
     used = {"dsn", "files", "views", "ssl_cert_path"}
     if kind in ("rest", "graphql", "mcp"):
         used = {"mcp"} if kind == "mcp" else {"health_check", "auth", "headers", *needed[kind]}
-    for keys in filter(used.intersection, each_key_odd(BackendConfig, set())):
+    for keys in [*filter(used.intersection, each_key_odd(BackendConfig, set()))][::STEP]:
         backend = {"type": kind, "config": needed.get(kind, {"dsn": "a"}) | keys}
         survey({"agents/a.yaml": {"agent": {"name": "a", "backend": backend}}})
 

@@ -43,7 +43,7 @@ def problems_of(folder, files):
     [
         ({"type": "fork-joyn"}, 'w.yaml:6: unknown type "fork-joyn". Did you mean "fork_join"?'),
         ({"stages": []}, '"type" is missing'),
-        ({"type": "pipeline", "initial_prompt": "x", "stages": []}, '"stages" must'),
+        ({"type": "pipeline", "initial_prompt": "x", "stages": []}, '"stages" is empty'),
         (line({"agent_id": "a", "promt_template": "x"}), 'Did you mean "prompt_template"?'),
         (line("a", "nobody"), 'w.yaml:10: warning: no file defines a valid agent "nobody"'),
         (line({"agent_id": "a", "prompt_template": "{{previuos}}"}), 'Did you mean "previous"?'),
