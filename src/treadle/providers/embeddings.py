@@ -61,7 +61,7 @@ class Embedder:
 def embedder_for(server: ServerSpec, environ: Mapping[str, str], root: Path) -> Embedder | None:
     """Connects to nothing, and loads nothing. Raises ProviderError."""
     spec = server.embedding
-    if not spec.is_on:
+    if not (spec.provider and spec.enabled):
         return None
     model = spec.model or DEFAULT_MODELS[spec.provider]
     if spec.provider == "local":
