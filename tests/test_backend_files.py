@@ -71,7 +71,7 @@ def test_the_ways_to_name_a_backend(tmp_path):
     assert "b.yaml" in built.revision.files and "api_get" in built.agent.stock.fixed
     assert "warning: there is no such backend file" in said(backend_path="gone.yaml")
     assert "outside the project folder" in said(backend_path="../b.yaml")
-    assert "no backend file" in said(backend_path="agents/a.yaml")
+    assert 'must be Backend here, not "Agent"' in said(backend_path="agents/a.yaml")
     assert "Keep one" in said(backend_path="b.yaml", backend={"config_file": "b.yaml"})
     assert "warning: the backend has no" in said(backend={"type": "teradata"})
     assert "not a supported type" in said(backend={"type": "teradata", "config": {"dsn": "x"}})
@@ -100,6 +100,7 @@ def test_an_agent_sent_by_rpc_gets_no_program_outside_file_or_variable(tmp_path,
 
 def test_the_server_imports_no_library_of_a_tool_before_it_is_used():
     heavy = "duckdb graphql jsonschema mcp openpyxl psycopg pymysql pypdf sqlglot".split()
+    heavy += ["docstring_parser", "treadle.tools.network.fetch", "treadle.tools.backends.sql.offer"]
     program = "import sys, treadle.app, treadle.cli; print(*sys.modules)"
 
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
