@@ -47,18 +47,21 @@ proto: .venv/.lint
 docs: .venv/.test
 	$(BIN)/python docs/generate.py
 
-# All benchmarks, or some: make bench ONLY=reload
-bench: .venv/.bench .venv/.test .venv/.local .venv-peer/.installed
-	@$(BIN)/python -m bench $(ONLY)
+PEERS := $(addprefix .venv-peer/,pydantic_ai openai_agents langgraph agno)
+NEEDED_PEERS := $(if $(filter comparison,$(or $(ONLY),comparison)),$(PEERS))
 
-# The benchmarks' peer has its own virtualenv, so that it cannot change Treadle's packages.
-.venv-peer/.installed: BIN := .venv-peer/bin
-.venv-peer/.installed: bench/harness/peer-requirements.txt | .venv-peer/bin/python
-	@echo "Installing pydantic-ai into .venv-peer" >&2
-	@$(INSTALL) --requirement $<
+# All benchmarks but the soak, or some: make bench ONLY=reload. QUICK=1 only tries them out.
+bench: .venv/.bench .venv/.test .venv/.local $(NEEDED_PEERS:=/.installed)
+	@$(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)
+
+# Each peer has its own virtualenv, so that none can change another's packages or slow its start.
+.venv-peer/%/.installed: BIN = $(@D)/bin
+.venv-peer/%/.installed: bench/harness/peers/%.txt bench/harness/peers/common.txt | .venv-peer/%/bin/python
+	@echo "Installing $* into $(@D)" >&2
+	@$(INSTALL) $(addprefix --requirement ,$^)
 	@touch $@
 
-$(BIN)/python .venv-peer/bin/python:
+$(BIN)/python $(PEERS:=/bin/python):
 	@$(PYTHON) -c 'import sys; sys.exit("Treadle needs Python 3.11 or later. Try: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	@$(if $(UV),$(UV) venv --quiet --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(@:/bin/python=),$(PYTHON) -m venv $(@:/bin/python=))
 

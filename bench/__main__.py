@@ -39,6 +39,7 @@ def main() -> None:
         kind = "quick benchmark" if arguments.quick else "benchmark"
         parser.error(f"no {kind} is named {unknown}. There are: {', '.join(known)}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile the source anew
+    machine.allow_open_files()
     names = arguments.names or [name for name in known if name != "soak"]
     uvloop.run(run_all(names, arguments.quick))
 

@@ -66,14 +66,14 @@ class Chat:
             if exchange.result:
                 self.records.write_text(exchange.result)
             self.model.will_say(exchange.answer, "look_up" if exchange.result else "")
-            reply = await weave(self.server, exchange.question, session="long")
+            reply = await weave(self.server.client, exchange.question, session="long")
             if reply != exchange.answer:
                 raise RuntimeError(f"{exchange.question!r} was answered with {reply!r}")
 
     async def recalls(self, fact: Fact) -> bool:
         """The passage that the model reads must hold the fact's value."""
         self.model.will_say("That is all I found.", "recall", query=fact.query)
-        await weave(self.server, f"Remind me: {fact.query}?", session="long")
+        await weave(self.server.client, f"Remind me: {fact.query}?", session="long")
         _, *hits = self.model.last_result.splitlines()
         return any(fact.value in hit for hit in hits[:_TOP])
 

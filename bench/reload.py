@@ -64,7 +64,7 @@ async def _measure_project(file_count: int, saves: int) -> dict[str, list[float]
                 server.write(f"agents/{name}.yaml", agent_file(name, "The first prompt."))
             async with server:
                 machine.pin_server(server.process.pid)
-                await weave(server, "Warm up.", agent="agent-0")
+                await weave(server.client, "Warm up.", agent="agent-0")
                 return {
                     way: await _time_saves(server, save, file_count, saves)
                     for way, save in _WAYS_TO_SAVE.items()
@@ -82,7 +82,7 @@ async def _time_saves(
         save(server.root / "agents" / f"{name}.yaml", agent_file(name, prompt))
         saved = time.perf_counter()
         async with asyncio.timeout(_GIVE_UP_SECONDS):
-            while prompt not in await weave(server, "Your prompt?", agent=name):
+            while prompt not in await weave(server.client, "Your prompt?", agent=name):
                 await asyncio.sleep(_PROBE_PAUSE_SECONDS)
         milliseconds.append(1000 * (time.perf_counter() - saved))
     return milliseconds

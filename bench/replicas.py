@@ -23,6 +23,8 @@ sys.path.append(str(machine.CHECKOUT / "tests"))
 from postgres_support import Postgres, ordinary_user, own_postgres
 
 ROUNDS, WAVES = 3, 4
+_LOAD = load.LOADS["unary"]
+_TURNS = WAVES * _LOAD.sessions * _LOAD.turns
 _SETTINGS = ("shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=all")
 _COUNTS = """
     SELECT sum(calls) FILTER (WHERE toplevel), sum(calls) FILTER (WHERE NOT toplevel),
@@ -58,8 +60,8 @@ async def run() -> Table:
                 machine.unpin(model.pid)
                 rows = [_row(count, await _measure(postgres, model, count)) for count in (1, 2)]
     notes = [
-        f"Medians of {ROUNDS} rounds of {WAVES * load.TURNS_PER_WAVE} unary turns: "
-        f"{load.SESSIONS_AT_ONCE} sessions at a time, {load.TURNS_PER_SESSION} turns each. "
+        f"Medians of {ROUNDS} rounds of {_TURNS} unary turns: "
+        f"{_LOAD.sessions} sessions at a time, {_LOAD.turns} turns each. "
         "With two replicas, each turn goes to the other one than the session's last.",
         "The figures after the range are for one turn, and count the replicas' own chores.",
         f"PostgreSQL {version} on loopback, with fsync, row-level security and no search index.",
@@ -89,8 +91,9 @@ async def _round(postgres: Postgres, servers: list[Server]) -> Sample:
         order = itertools.cycle(servers)
         for _ in range(WAVES):
             await load.converse(
-                lambda session, text: weave(next(order), text, session=session),
-                load.TURNS_PER_SESSION,
+                lambda session, text: weave(next(order).client, text, session=session),
+                script.new_session(_LOAD.plot),
+                range(_LOAD.turns),
             )
 
     def clocks() -> list[float]:
@@ -100,10 +103,9 @@ async def _round(postgres: Postgres, servers: list[Server]) -> Sample:
         return [time.perf_counter(), own, _cpu_seconds_with_children(postgres.pid), *counts]
 
     before = clocks()
-    await asyncio.gather(*(user() for _ in range(load.SESSIONS_AT_ONCE)))
+    await asyncio.gather(*(user() for _ in range(_LOAD.sessions)))
     seconds, *spent = (end - start for start, end in zip(before, clocks(), strict=True))
-    turns = WAVES * load.TURNS_PER_WAVE
-    return Sample(turns / seconds, *(each / turns for each in spent))
+    return Sample(_TURNS / seconds, *(each / _TURNS for each in spent))
 
 
 def _cpu_seconds_with_children(pid: int) -> float:

@@ -91,7 +91,7 @@ async def run(quick: bool = False) -> Table:
             "agents/assistant.yaml", contenders.agent_file("assistant", script.SYSTEM_PROMPT)
         )
         async with small:
-            await weave(small, "The pattern for all.", session="first")
+            await weave(small.client, "The pattern for all.", session="first")
             await small.stop()
         await _fill(small, range(sizes[0]))
         shutil.copytree(small.data, large.data)
@@ -131,7 +131,7 @@ async def _time(servers: dict[int, Server], seconds: float) -> dict[tuple[str, i
     times, chance, end = defaultdict(list), random.Random(0), time.perf_counter() + seconds
     while time.perf_counter() < end:
         for size, server in servers.items():
-            await weave(server, "One more.", session=f"late-{chance.getrandbits(64)}")
+            await weave(server.client, "One more.", session=f"late-{chance.getrandbits(64)}")
             await _finds(server, "nowhere0", "")  # so that no timed search indexes that turn
             for name, call in _CALLS.items():
                 number, began = chance.randrange(size), time.perf_counter()

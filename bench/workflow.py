@@ -37,7 +37,7 @@ async def run() -> Table:
                 await _fork_join(server)  # which opens the connections to the model
                 rounds = [
                     (
-                        await _ms(lambda: weave(server, "A question.")),
+                        await _ms(lambda: weave(server.client, "A question.")),
                         await _ms(lambda: _fork_join(server)),
                     )
                     for _ in range(ROUNDS)

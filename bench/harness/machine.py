@@ -3,6 +3,7 @@
 import asyncio
 import os
 import platform
+import resource
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 QUIET_SECONDS, QUIET_SHARE = 1.5, 0.02  # longer than Treadle waits before it indexes
 
 _LOOK_SECONDS = 0.1
+_OPEN_FILES = 10_000
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 CAN_PIN = len(_CORES) >= 2
 
@@ -61,6 +63,13 @@ def memory_bytes(pid: int) -> int:
 def children(pid: int) -> list[psutil.Process]:
     """With theirs, and with those that have ended and were not waited for."""
     return psutil.Process(pid).children(recursive=True)
+
+
+def allow_open_files() -> None:
+    """For this process and its children, as each stream has a socket to the model."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 @contextmanager

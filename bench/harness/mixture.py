@@ -90,7 +90,7 @@ class Mixture:
             self._server.write(f"agents/{name}.yaml", self._agent(name))
 
     async def count_tasks(self) -> int:
-        return int(await weave(self._server, "Call: count_tasks", agent="handy"))
+        return int(await weave(self._server.client, "Call: count_tasks", agent="handy"))
 
     async def unary(self) -> None:
         await self._converse("plain", self._question())
@@ -168,7 +168,7 @@ class Mixture:
     ) -> None:
         waiting = self._unfinished.setdefault(agent, [])
         session, turns = waiting.pop() if waiting else (secrets.token_hex(8), 0)
-        _expect(await ask(self._server, text, session=session, agent=agent), _ANSWER)
+        _expect(await ask(self._server.client, text, session=session, agent=agent), _ANSWER)
         if turns + 1 < (_TURNS_A_LONG_SESSION if agent == "long" else _TURNS_A_SESSION):
             waiting.append((session, turns + 1))
         else:

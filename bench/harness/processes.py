@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+BACKLOG = 4_096
 
 _START_SECONDS = 60
 
@@ -16,9 +18,9 @@ class Child:
     url: str
 
 
-def loopback_socket() -> socket.socket:
-    """For the child: listen on a free port, and tell the parent which."""
-    listener = socket.create_server(("127.0.0.1", 0))
+def loopback_socket(port: int = 0) -> socket.socket:
+    """For the child: listen, by default on a free port, and tell the parent which."""
+    listener = socket.create_server(("127.0.0.1", port), backlog=BACKLOG)
     # Accepted sockets inherit this. Without it a streamed reply can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(listener.getsockname()[1], flush=True)
@@ -27,7 +29,7 @@ def loopback_socket() -> socket.socket:
 
 @asynccontextmanager
 async def listening_child(
-    *command: str, env: Mapping[str, str] | None = None
+    *command: str, pin: Callable[[int], None], env: Mapping[str, str] | None = None
 ) -> AsyncIterator[Child]:
     process = await asyncio.create_subprocess_exec(
         *command,
@@ -37,6 +39,7 @@ async def listening_child(
         env=env,
     )
     try:
+        pin(process.pid)
         port = await asyncio.wait_for(process.stdout.readline(), _START_SECONDS)
         if not port:
             raise RuntimeError(f"`{' '.join(command)}` exited before it listened")
