@@ -1,11 +1,13 @@
 """Sessions and their journals."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core.entries import (
@@ -23,6 +25,7 @@ from treadle.store.appending import (
     append_to_sqlite,
     stored,
 )
+from treadle.store.counting import AgentCounts, count_by_agent, count_sessions
 from treadle.store.database import Database
 from treadle.store.removal import Choice, Removal
 from treadle.store.rows import LAST_SEQ, UNFINISHED, WHOLE, read_page, row_id
@@ -55,9 +58,10 @@ class SessionFilter:
     project_id: str = ""
 
 
-class AgentCounts(NamedTuple):
-    sessions: int = 0
-    messages: int = 0
+class Appending(msgspec.Struct):
+    written: asyncio.Future[int]
+    after: SessionRecord
+    live_entries: int
 
 
 class Totals(NamedTuple):
@@ -122,13 +126,13 @@ class SessionStore:
             "backend": wanted.backend,
             "metadata ->> 'project_id'": wanted.project_id,
         }
-        given = (f"{term} = ?" for term, value in terms.items() if value)
-        where = " AND ".join(["WHERE deleted_at IS NULL AND root = 0", *given])
-        values = [value for value in terms.values() if value]
-        order = "ORDER BY number DESC LIMIT ? OFFSET ?"
-        records = await self._select(f"{where} {order}", *values, limit, offset)
-        counted = await self._rows(f"SELECT count(*) FROM sessions {where}", *values)
-        return records, counted[0][0]
+        terms = {term: value for term, value in terms.items() if value}
+        given = "".join(f" AND {term} = ?" for term in terms)
+        clauses = (
+            f"WHERE deleted_at IS NULL AND root = 0{given} ORDER BY number DESC LIMIT ? OFFSET ?"
+        )
+        records = await self._select(clauses, *terms.values(), limit, offset)
+        return records, await self._database.read(partial(count_sessions, self._database, terms))
 
     async def with_open_turns(self) -> list[SessionKey]:
         """The oldest first, so each comes before the sessions that it began."""
@@ -148,11 +152,7 @@ class SessionStore:
         return Totals(*(await self._rows(f"{query} WHERE deleted_at IS NULL AND root = 0"))[0])
 
     async def counts_by_agent(self) -> dict[str, AgentCounts]:
-        rows = await self._rows(
-            "SELECT agent_id, count(*), sum(messages) FROM participation WHERE session NOT IN "
-            "(SELECT number FROM sessions WHERE deleted_at IS NOT NULL) GROUP BY agent_id"
-        )
-        return {agent_id: AgentCounts(*counts) for agent_id, *counts in rows}
+        return await self._database.read(partial(count_by_agent, self._database))
 
     async def append(
         self,
@@ -166,18 +166,31 @@ class SessionStore:
 
         Only live entries count as usage: what a copy's or an import's calls cost is long paid.
         """
-        database, after = self._database, advanced(before, entries, restore_from)
+        appending = self.begin_append(before, entries, restore_from, is_live=is_live)
+        await appending.written
+        return self.finish_append(appending)
+
+    def begin_append(
+        self, before: SessionRecord, entries: Sequence[Entry], restore_from: int, *, is_live: bool
+    ) -> Appending:
+        after = advanced(before, entries, restore_from)
         charges = [
             charge
             for entry in (entries if is_live else ())
             if (charge := charge_for(entry.body, entry.at, after.owner, after.agent_id))
         ]
-        if self.leases:
-            number = await self.leases.append(before, after, entries, charges)
-        else:
-            number = await database.write(
+        written = (
+            asyncio.ensure_future(self.leases.append(before, after, entries, charges))
+            if self.leases
+            else self._database.begin_write(
                 partial(append_to_sqlite, before, after, entries, charges)
             )
+        )
+        return Appending(written, after, len(entries) if is_live else 0)
+
+    def finish_append(self, appending: Appending) -> SessionRecord:
+        """Once it is `written`. Raises as `append` does."""
+        number, after = appending.written.result(), appending.after
         if number == ID_IS_DELETED:
             raise TreadleError(
                 Code.FAILED_PRECONDITION,
@@ -187,9 +200,9 @@ class SessionStore:
         if not number:
             raise Moved
         self.index.note(number)
-        after = after if before.number else replace(after, number=number)
-        if self._checkpoints and is_live:
-            self._checkpoints.note(after, len(entries))
+        after = after if after.number else replace(after, number=number)
+        if self._checkpoints and appending.live_entries:
+            self._checkpoints.note(after, appending.live_entries)
         return after
 
     @asynccontextmanager
