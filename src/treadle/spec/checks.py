@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from treadle.spec.fields import Prose, Share, Spec, are_patterns
+from treadle.spec.fields import Prose, Share, Spec
+from treadle.spec.regexes import are_patterns
 
 _SWITCHES = {
     "tolerance": "claims",
@@ -13,7 +14,7 @@ _SWITCHES = {
 }
 
 
-class ChecksSpec(Spec):
+class AnswerChecksSpec(Spec):
     claims: bool = Field(
         False, description="Offer `final_answer`, and compare its numbers with the tool results."
     )

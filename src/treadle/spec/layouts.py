@@ -84,6 +84,8 @@ def is_backend(tree: Node) -> bool:
 
 def _documents(tree: Node, report: Report) -> list[Document]:
     if isinstance(tree, Map) and str(tree.get("kind")).lower() == "workflow":
+        for key in filter(tree.get, ("extends", "parameters")):
+            report.warn(tree.places[key], f'"{key}" has no effect: a workflow has no template.')
         is_team = is_coordinator(_block(tree, "spec", required=True))
         return _team(tree, report) if is_team else [_workflow(tree)]
     if isinstance(tree, Map) and is_older_layout(tree):
@@ -148,10 +150,8 @@ def _document(tree: Node, file_report: Report) -> Document | None:
             file_report.warn(kind.place, f'this version does not serve "kind: {kind}".')
             return None
         if kind.lower() not in map(str.lower, _KINDS):
-            hint = (
-                did_you_mean(kind, (*_KINDS, "Backend", "Workflow"))
-                or " Use Agent or AgentTemplate."
-            )
+            known = (*_KINDS, "Workflow", "Backend")
+            hint = did_you_mean(kind, known) or f" Use one of: {', '.join(known)}."
             raise rejected(kind.place, f"unknown kind {describe(kind)}.{hint}")
         is_template, top = kind.lower() == "agenttemplate", tree
         name, body = _k8s_style(tree, is_template, report)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from treadle.spec import council, flows
 from treadle.spec.conform import conform
@@ -11,7 +12,7 @@ from treadle.spec.fields import Spec
 from treadle.spec.limits import Limits
 from treadle.spec.problems import Place, Report, did_you_mean, rejected
 from treadle.spec.schedule import ScheduleSpec
-from treadle.spec.tree import Items, Map, Node, Text, describe, locate, typed_scalar
+from treadle.spec.tree import Items, Map, Node, Text, as_values, describe, locate
 from treadle.spec.yaml_file import parse_yaml
 
 TYPES: dict[str, type[Spec]] = {
@@ -87,10 +88,10 @@ def read_workflow(spec: Map, schedule: Node, report: Report) -> Workflow:
         conform(schedule, ScheduleSpec, None, report) if schedule else None,
     )
     given = workflow.schedule.variables if workflow.schedule else {}
-    known = [*EVERYWHERE, *workflow.variables, *given]
+    known = dict.fromkeys([*EVERYWHERE, *workflow.variables, *given])
     for name, text, own in workflow.placeholders():
         if name not in known and spec.place.file != INLINE_FILE:
-            hint = did_you_mean(name, [*own, *known]) or ' Declare it under "variables".'
+            hint = did_you_mean(name, chain(own, known)) or ' Declare it under "variables".'
             message = f"{{{{{name}}}}} stays as it is written, unless a run gives it a value."
             report.warn(text.place, message + hint)
     return workflow
@@ -168,14 +169,6 @@ def _with_schemas_as_text(node: Node) -> Map:
     for key, value in node.items():
         copy.put(key, changed(value, key), node.places[key])
     return copy
-
-
-def as_values(node: Node) -> object:
-    if isinstance(node, Text):
-        return typed_scalar(node) if node.plain else str(node)
-    if isinstance(node, Map):
-        return {key: as_values(value) for key, value in node.items()}
-    return None if node is None else list(map(as_values, node))
 
 
 def schemas_in(workflow: Workflow) -> Iterator[Text]:
