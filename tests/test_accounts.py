@@ -15,8 +15,10 @@ from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import Message, ModelRequest, ModelSettings
 from treadle.providers import accounts
 from treadle.providers.accounts import VENDORS, Accounts, connect
+from treadle.providers.selection import Providers
 from treadle.providers.variables import VARIABLE_PREFIXES
 from treadle.spec.accounts import AccountSpec
+from treadle.spec.server import ServerSpec
 
 
 def account(vendor, environ, server=None, entry=None, named=""):
@@ -186,3 +188,12 @@ async def test_bedrock_calls_are_signed_with_a_profiles_keys(tmp_path, monkeypat
     assert expected.endswith(f"/us-west-2/bedrock/aws4_request {sent}")
     assert refused.fault == Fault.AUTH and "hush" not in refused.message.lower()
     assert unknown.fault == Fault.SETUP and "ProfileNotFound" in unknown.message
+
+
+def test_a_pool_entry_is_told_of_keys_that_are_another_vendors(tmp_path, caplog):
+    keys = {"openai_api_key": "a", "azure_openai_api_key": "b", "api": "chat"}
+    spec = ServerSpec(
+        providers=[{"name": "fast", "provider": "openai", **keys}], active_provider="fast"
+    )
+    Providers(spec, {}, tmp_path).check()
+    assert "entry=fast keys=['azure_openai_api_key']" in caplog.text

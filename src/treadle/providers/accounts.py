@@ -118,6 +118,12 @@ class Accounts:
         return [vars(entry) if entry else {}, {name: self.environ[name] for name in names}, server]
 
 
+def foreign_keys(vendor: Vendor, entry: AccountSpec) -> list[str]:
+    """Those of a pool entry that are some other vendor's."""
+    named = entry.model_fields_set.intersection(AccountSpec.model_fields).difference(_GENERIC)
+    return sorted(key for key in named if not key.startswith(vendor.name.replace("-", "_")))
+
+
 def connect(account: Account, silence_seconds: float) -> Remote:
     return Remote(endpoint_of(account, silence_seconds), account.wire)
 

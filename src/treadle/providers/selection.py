@@ -9,9 +9,10 @@ from weakref import WeakValueDictionary
 
 from treadle.core import entry_points
 from treadle.core.errors import ProviderError
+from treadle.core.logs import log
 from treadle.core.model import DEFAULT_WINDOW, ModelSettings, Provider
 from treadle.providers import catalogue, local
-from treadle.providers.accounts import VENDORS, Account, Accounts, connect
+from treadle.providers.accounts import VENDORS, Account, Accounts, connect, foreign_keys
 from treadle.providers.installed import Installed, ProviderOptions
 from treadle.providers.model import HUMAN, LOCAL, Model, Unusable
 from treadle.providers.pacing import Paced, Quota, SharedRates
@@ -95,6 +96,10 @@ class Providers:
                 model = self.select(llm)
             except UnknownProvider as error:
                 raise UnknownProvider(f"{key}: {error}") from None
+        for name, entry in self.pool.items():
+            vendor = VENDORS.get(self._resolved(ModelSpec(provider=name))[0])
+            if vendor and (keys := foreign_keys(vendor, entry)):
+                log.warning("another provider's keys have no effect", entry=name, keys=keys)
         return model
 
     def catalogued(self) -> Iterator[ModelSpec]:
