@@ -11,7 +11,7 @@ from treadle._proto.loom.v1 import tool_pb2
 from treadle._proto.treadle.v1 import agents_pb2
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.agent_config import from_spec, to_file
-from treadle.api.rpcs.calls import Call, page_of, require_not_negative
+from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_of, require_not_negative
 from treadle.context.conversation import Conversation
 from treadle.core.entries import Ended
 from treadle.core.errors import Code, TreadleError
@@ -52,9 +52,9 @@ class AgentRpcs:
         slot = self._registry.find(
             request.agent_id and await agent_for(self._engine, call, request.agent_id)
         )
-        return (
-            await self._described(slot) if call.caller.has("operator") else _public_info(slot, {})
-        )
+        if call.caller.has("operator"):
+            return await self._described(slot, call)
+        return _public_info(slot, {})
 
     async def CreateAgentFromConfig(
         self, request: pb.CreateAgentRequest, call: Call
@@ -67,11 +67,13 @@ class AgentRpcs:
             files = {_SENT_FILE: await in_daemon_thread(lambda: to_file(request.config))}
         else:
             raise TreadleError(Code.INVALID_ARGUMENT, "Give config or config_path.")
-        return await self._described(await self._registry.apply(files, call.caller.user, _is_new))
+        return await self._described(
+            await self._registry.apply(files, call.caller.user, _is_new), call
+        )
 
     async def StartAgent(self, request: pb.StartAgentRequest, call: Call) -> pb.AgentInfo:
         return await self._described(
-            await self._registry.set_flags(request.agent_id, stopped=False)
+            await self._registry.set_flags(request.agent_id, stopped=False), call
         )
 
     async def StopAgent(self, request: pb.StopAgentRequest, call: Call) -> pb.AgentInfo:
@@ -80,7 +82,7 @@ class AgentRpcs:
         if request.timeout_seconds:
             turns = await self._engine.runtime.turns_of(slot.id)
             await end_turns(turns, _STOPPED, after_seconds=request.timeout_seconds)
-        return await self._described(slot)
+        return await self._described(slot, call)
 
     async def DeleteAgent(
         self, request: pb.DeleteAgentRequest, call: Call
@@ -112,7 +114,7 @@ class AgentRpcs:
                     call.warn("an AgentConfig holds no checks and no rollout; use `treadle apply`")
 
             await self._registry.apply({_SENT_FILE: data}, call.caller.user, is_that_agent)
-        return await self._described(self._registry.find(request.agent_id))
+        return await self._described(self._registry.find(request.agent_id), call)
 
     async def ExportAgent(
         self, request: agents_pb2.ExportAgentRequest, call: Call
@@ -145,10 +147,13 @@ class AgentRpcs:
     def _usable(self, call: Call) -> list[Slot[Deployment]]:
         return [slot for slot in self._registry.listed() if call.caller.may_use(slot.name)]
 
-    async def _described(self, slot: Slot[Deployment]) -> pb.AgentInfo:
+    async def _described(self, slot: Slot[Deployment], call: Call) -> pb.AgentInfo:
         info = _info(slot, await self._engine.sessions.store.counts_by_agent())
         if slot.live:
             info.config.CopyFrom(from_spec(slot.live.definition.shown))
+        if info.ByteSize() > REPLY_BYTES:
+            info.ClearField("config")
+            call.warn("config is left out, as it is too large for a reply; use ExportAgent")
         return info
 
 

@@ -112,11 +112,11 @@ def fitted(text: str, limit: int = REPLY_BYTES) -> str:
     return kept + _CUT
 
 
-def page_of(messages: Iterable[M]) -> Iterator[M]:
+def page_of(messages: Iterable[M], room: int = REPLY_BYTES) -> Iterator[M]:
     """As many as fit in one reply, and at least one."""
     size = 0
     for index, message in enumerate(messages):
-        if (size := size + message.ByteSize() + 8) > REPLY_BYTES and index:
+        if (size := size + message.ByteSize() + 8) > room and index:
             return
         yield message
 

@@ -17,9 +17,11 @@ from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.releases import Diff
 from treadle.runtime.replay import Replay, Take
+from treadle.spec.problems import Problem
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
 _MOST_FILES = 1_000
+_PROBLEMS_SHOWN, _PROBLEM_BYTES = 100, 5_000
 _DEFAULT_TURNS, _MOST_TURNS = 20, 500
 _TEXT_SHOWN, _ARGUMENTS_SHOWN, _CALLS_SHOWN = 100_000, 2_000, 100
 
@@ -69,11 +71,11 @@ class DeploymentRpcs:
 
     async def PlanAgent(self, request: pb.PlanAgentRequest, call: Call) -> pb.PlanAgentResponse:
         plan = await self._registry.plan(_files(request.files))
-        reply = pb.PlanAgentResponse(paths=sorted(map(well_formed, plan.paths)))
-        for problem in plan.problems:
-            (reply.warnings if problem.is_warning else reply.errors).append(
-                well_formed(str(problem))
-            )
+        reply = pb.PlanAgentResponse(
+            paths=sorted(map(well_formed, plan.paths)),
+            errors=_worded([each for each in plan.problems if not each.is_warning]),
+            warnings=_worded([each for each in plan.problems if each.is_warning]),
+        )
         if plan.built:
             reply.name = plan.built.name
             reply.diff.CopyFrom(_diff(await self._releases.diff_from_live(plan.built)))
@@ -121,7 +123,7 @@ class DeploymentRpcs:
                 )
 
     async def _described(self, slot: Slot[Deployment]) -> pb.Deployment:
-        errors = (well_formed(str(each)) for each in dict.fromkeys((*slot.errors, *slot.broken)))
+        errors = _worded(list(dict.fromkeys((*slot.errors, *slot.broken))))
         described = pb.Deployment(agent_id=slot.id, name=slot.name, errors=errors)
         if not (slot.is_deployed and (record := slot.record)):
             return described
@@ -159,6 +161,12 @@ def _files(files: Sequence[pb.AgentFile]) -> dict[str, bytes]:
             message = f'"{path[:200]}" is no path in a project. Write it as agents/NAME.yaml is.'
             raise TreadleError(Code.INVALID_ARGUMENT, message)
     return {file.path: file.content for file in files}
+
+
+def _worded(problems: Sequence[Problem]) -> list[str]:
+    shown, more = problems[:_PROBLEMS_SHOWN], len(problems) - _PROBLEMS_SHOWN
+    lines = [_fitted(str(each), _PROBLEM_BYTES) for each in shown]
+    return [*lines, f"{more:,} more are left out."] if more > 0 else lines
 
 
 def _diff(diff: Diff) -> pb.Diff:

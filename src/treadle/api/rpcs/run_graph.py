@@ -3,7 +3,7 @@
 import re
 
 from treadle._proto.treadle.v1 import runs_pb2 as pb
-from treadle.api.rpcs.calls import page_of
+from treadle.api.rpcs.calls import REPLY_BYTES, page_of
 from treadle.core.entries import Asked, Body, Decided, Stepped, Stepping
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.turn import Turn
@@ -17,7 +17,7 @@ async def graph_of(sessions: Sessions, turn: Turn) -> list[pb.RunNode]:
     async for entry in sessions.store.entries(record, turn.number, turn.last_seq):
         if entry.turn == turn.number:
             graph.apply(entry.body)
-    return list(page_of(graph.nodes.values()))
+    return list(page_of(graph.nodes.values(), REPLY_BYTES // 12))
 
 
 class _Graph:

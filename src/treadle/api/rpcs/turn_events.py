@@ -10,7 +10,7 @@ from typing import Any
 from treadle._proto.treadle.v1 import approvals_pb2
 from treadle._proto.treadle.v1 import turns_pb2 as pb
 from treadle.api.rpcs.approvals import approval_message
-from treadle.api.rpcs.calls import REPLY_BYTES, fitted
+from treadle.api.rpcs.calls import REPLY_BYTES, fitted, page_of
 from treadle.core.advice import advice_for
 from treadle.core.entries import (
     Asked,
@@ -40,7 +40,7 @@ from treadle.runtime.turn import Draft, Event, Heartbeat, Relayed, Turn
 
 _CURSOR = re.compile(r"(\d{1,10})\.(\d{1,10})\.([0-9a-f]{1,8})", re.ASCII)
 _TEXT_BYTES = 256 * 1024
-_APPROVALS_SHOWN = 100
+_APPROVALS_SHOWN, _APPROVALS_BYTES = 100, REPLY_BYTES // 3
 _DELTA_CHARACTERS = 250_000
 
 
@@ -233,7 +233,7 @@ def _error(error: TreadleError) -> pb.TurnError:
 
 
 def _open_approvals(turn: Turn, agent: str) -> list[approvals_pb2.Approval]:
-    """With those of the turns that it waits for."""
+    """With those of the turns that it waits for, as far as they fit. ListApprovals has all."""
     messages = (
         approval_message(
             _approval(each, asked, each.progress.tools.asked_at[name]), _name_of(each, agent)
@@ -241,7 +241,7 @@ def _open_approvals(turn: Turn, agent: str) -> list[approvals_pb2.Approval]:
         for each in (turn, *turn.descendants())
         for name, asked in each.progress.tools.undecided.items()
     )
-    return list(islice(messages, _APPROVALS_SHOWN))
+    return list(page_of(islice(messages, _APPROVALS_SHOWN), _APPROVALS_BYTES))
 
 
 def _name_of(turn: Turn, usual: str) -> str:

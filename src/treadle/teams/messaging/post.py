@@ -39,8 +39,9 @@ class Post:
         """Returns once they are stored, with why any recipient cannot have its letter."""
         if (unsettled := await self.store.post(letters, most)) is None:
             message = (
-                f"The team may send {most:,} messages for one message of its user, and this would "
-                "be more. Nothing was sent. Send no more: give your answer now."
+                f"The team may send {most:,} messages for one message of its user "
+                "(communication.messages_per_turn, or its config.max_workflow_turns), and this "
+                "would be more. Nothing was sent. Send no more: give your answer now."
             )
             raise TreadleError(Code.RESOURCE_EXHAUSTED, message, "too_many_messages")
         refused = {}
