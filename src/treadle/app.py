@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 import sys
 import threading
@@ -46,6 +47,7 @@ from treadle.runtime.services import Services
 from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.sessions import Sessions
 from treadle.runtime.trials import Trials
+from treadle.spec.limits import Limits
 from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqlAgentStore
@@ -196,6 +198,7 @@ async def serve(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. A second signal cuts the draining short."""
     configure_logging(settings.spec.logging)
     log_warnings(settings)
+    _allow_open_files(settings.spec.limits)
     async with running(settings) as engine:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -238,6 +241,18 @@ def configure_logging(spec: LoggingSpec) -> None:
 def log_warnings(settings: Settings) -> None:
     for warning in settings.warnings:
         log.warning(f"{warning.place}: {warning.message}")
+
+
+def _allow_open_files(limits: Limits) -> None:
+    """Each running turn holds a connection to its model, and many systems start at 1,024 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * limits.running_turns + limits.http_connections  # its caller may hold another
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):  # macOS has a ceiling below its hard limit
+            log.warning("too few open files for limits.running_turns; see `ulimit -n`", files=soft)
 
 
 async def _valkey(settings: Settings, database: Database, stack: AsyncExitStack) -> "Valkey":
