@@ -69,7 +69,7 @@ async def _serving(folder: Path) -> AsyncIterator[tuple[Engine, Shelf]]:
         "OPENAI_BASE_URL": "http://127.0.0.1:1/v1",
     }
     async with running(load_settings(folder, data=folder / "data", environ=environ)) as engine:
-        yield engine, engine.visits.visit("bench", "reader").faculty(DocumentFaculty).shelf
+        yield engine, DocumentFaculty.among(engine.visits.visit("bench", "reader").faculties).shelf
 
 
 async def _indexed(shelf: Shelf) -> int:

@@ -10,13 +10,14 @@ from treadle.api.access.audit import Audit
 from treadle.api.access.gate import Gate
 from treadle.api.access.keyring import KeyRing
 from treadle.api.grpc.server import GrpcListener
-from treadle.api.rpcs.status import Addresses
+from treadle.api.rpcs.status.service import Addresses
 from treadle.api.surface import Surface
 from treadle.api.tls.certificates import certificates_for
 from treadle.api.worker_metrics import answering_workers
 from treadle.core.errors import StartupError, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
+from treadle.knowledge.tasks.keeper import TaskKeeper
 from treadle.runtime.engine import Engine
 from treadle.spec.worker import is_worker, whole_data
 from treadle.store.api_keys import KeyStore
@@ -74,7 +75,7 @@ async def listening(engine: Engine, socket: Path | None = None) -> AsyncIterator
             finally:
                 engine.sessions.close()
                 engine.registry.changed.fire()
-                engine.knowledge.tasks.store.close()
+                engine.knowledge.keeper(TaskKeeper).store.close()
                 await asyncio.gather(*(each.stop(_LAST_REPLIES_SECONDS) for each in listeners))
 
 

@@ -8,30 +8,31 @@ from treadle.api.rpcs.admin import AdminRpcs
 from treadle.api.rpcs.agents import AgentRpcs
 from treadle.api.rpcs.approvals import ApprovalRpcs
 from treadle.api.rpcs.artifacts import ArtifactRpcs
-from treadle.api.rpcs.councils import CouncilRpcs
+from treadle.api.rpcs.context import ContextRpcs
 from treadle.api.rpcs.deployments import DeploymentRpcs
 from treadle.api.rpcs.dispatch import Rpc, rpcs_of
 from treadle.api.rpcs.documents import DocumentRpcs
-from treadle.api.rpcs.graph import GraphRpcs
+from treadle.api.rpcs.graph.memories import MemoryRpcs
+from treadle.api.rpcs.graph.service import GraphRpcs
 from treadle.api.rpcs.mcp import McpRpcs
-from treadle.api.rpcs.memories import MemoriesRpcs
-from treadle.api.rpcs.memory import MemoryRpcs
 from treadle.api.rpcs.messaging import MessagingRpcs
 from treadle.api.rpcs.models import ModelRpcs
 from treadle.api.rpcs.patterns import PatternRpcs
-from treadle.api.rpcs.runs import RunRpcs
-from treadle.api.rpcs.schedules import ScheduleRpcs
+from treadle.api.rpcs.schedules.service import ScheduleRpcs
 from treadle.api.rpcs.sessions import SessionRpcs
+from treadle.api.rpcs.shared_memory import SharedMemoryRpcs
 from treadle.api.rpcs.skills import SkillRpcs
-from treadle.api.rpcs.status import Addresses, StatusRpcs
+from treadle.api.rpcs.status.service import Addresses, StatusRpcs
 from treadle.api.rpcs.store import StoreRpcs
-from treadle.api.rpcs.tasks import TaskRpcs
+from treadle.api.rpcs.tasks.service import TaskRpcs
 from treadle.api.rpcs.tls import TlsRpcs
 from treadle.api.rpcs.traces import TraceRpcs
 from treadle.api.rpcs.turns import TurnRpcs
 from treadle.api.rpcs.usage import UsageRpcs
 from treadle.api.rpcs.weave import WeaveRpcs
-from treadle.api.rpcs.workflows import WorkflowRpcs
+from treadle.api.rpcs.workflows.councils import CouncilRpcs
+from treadle.api.rpcs.workflows.runs import RunRpcs
+from treadle.api.rpcs.workflows.service import WorkflowRpcs
 from treadle.api.tls.certificates import Certificates
 from treadle.runtime.engine import Engine
 
@@ -53,12 +54,12 @@ class Surface:
             AgentRpcs(engine),
             ApprovalRpcs(engine),
             ArtifactRpcs(engine),
+            ContextRpcs(engine),
             CouncilRpcs(engine),
             DeploymentRpcs(engine),
             DocumentRpcs(engine),
             GraphRpcs(engine),
             McpRpcs(engine),
-            MemoriesRpcs(engine),
             MemoryRpcs(engine),
             MessagingRpcs(engine),
             ModelRpcs(engine),
@@ -66,6 +67,7 @@ class Surface:
             RunRpcs(engine),
             ScheduleRpcs(engine),
             SessionRpcs(engine),
+            SharedMemoryRpcs(engine),
             SkillRpcs(engine),
             StatusRpcs(engine, self.addresses),
             StoreRpcs(engine),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import invalid
 from treadle.core.text import shorten
 
 MAX_DEPTH = 16
@@ -60,9 +60,9 @@ class Draft:
     def __post_init__(self) -> None:
         check_name(self.name)
         if len(self.purpose) > _PURPOSE_CHARACTERS:
-            raise _invalid(f"purpose may have {_PURPOSE_CHARACTERS:,} characters. Shorten it.")
+            raise invalid(f"purpose may have {_PURPOSE_CHARACTERS:,} characters. Shorten it.")
         if len(self.tags) > _TAGS or any(len(tag) > _TAG_CHARACTERS for tag in self.tags):
-            raise _invalid(f"Give at most {_TAGS} tags, of up to {_TAG_CHARACTERS} characters.")
+            raise invalid(f"Give at most {_TAGS} tags, of up to {_TAG_CHARACTERS} characters.")
 
 
 class Artifacts(Protocol):
@@ -101,10 +101,6 @@ def check_name(name: str) -> None:
         problem = "it is empty or absolute, or holds a backslash or a part of . or .."
     else:
         return
-    raise _invalid(
+    raise invalid(
         f"{shorten(name, 80)!r} cannot name a file: {problem}. Use a name like reports/may.csv."
     )
-
-
-def _invalid(message: str) -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message)

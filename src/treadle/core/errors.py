@@ -40,6 +40,10 @@ class TreadleError(Exception):
         return self.message
 
 
+def invalid(message: str, cause: str = "") -> TreadleError:
+    return TreadleError(Code.INVALID_ARGUMENT, message, cause)
+
+
 class StartupError(Exception):
     """The server cannot start. Nothing was changed."""
 

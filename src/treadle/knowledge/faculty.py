@@ -1,12 +1,14 @@
 """The one way in which a kind of knowledge joins an agent and its server."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 from treadle.core.checks import Checks, Claim
 from treadle.core.entries import Briefed, ModelRole, Notice, Reply
-from treadle.core.tool import Tool
+from treadle.core.errors import TreadleError
+from treadle.core.tool import Tool, ToolError
 from treadle.knowledge.scene import Scene, Visit
 from treadle.knowledge.search import Search
 from treadle.providers.model import Model
@@ -24,6 +26,11 @@ class Faculty:
     works_after_turns = False
     runs_in_trials = False  # its tools change nothing but the session, and those under it
     reviews_answers = False  # at most one of an agent's does
+
+    @classmethod
+    def among(cls, faculties: Iterable["Faculty"]) -> Self | None:
+        """An agent has at most one of a kind."""
+        return next((each for each in faculties if isinstance(each, cls)), None)
 
     async def brief(self, scene: Scene, room: int) -> Briefed | None:
         """What the model reads after the question, in at most `room` tokens.
@@ -114,3 +121,12 @@ class Keeper:
         """The same for an export, as pieces of files, each with its file's path."""
         return
         yield
+
+
+@contextmanager
+def told_to_model() -> Iterator[None]:
+    """Around a tool's work, so that a refusal is its result."""
+    try:
+        yield
+    except TreadleError as error:
+        raise ToolError(f"{error.cause}: {error.message}") from None

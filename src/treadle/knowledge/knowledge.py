@@ -20,12 +20,8 @@ K = TypeVar("K", bound=Keeper)
 class Knowledge:
     def __init__(self, site: Site, more: Sequence[Keeper] = ()) -> None:
         self.search = site.search
-        self.patterns, self.graph = PatternKeeper(site), GraphKeeper(site)
-        self.tasks, self.documents = TaskKeeper(site), DocumentKeeper(site)
-        self._keepers: tuple[Keeper, ...] = (
-            *(SkillKeeper(site), self.patterns, self.graph),
-            *(self.tasks, self.documents, CheckKeeper(site), *more),
-        )
+        kinds = SkillKeeper, PatternKeeper, GraphKeeper, TaskKeeper, DocumentKeeper, CheckKeeper
+        self._keepers = (*(kind(site) for kind in kinds), *more)
         self.lendable = {tool.schema.name: tool for each in self._keepers for tool in each.lendable}
 
     def keeper(self, kind: type[K]) -> K:

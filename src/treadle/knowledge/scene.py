@@ -12,6 +12,7 @@ from treadle.context.conversation import Conversation
 from treadle.core.entries import Entry, ModelRole, Purpose, Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.identity import TRIAL_USER
+from treadle.core.json_text import object_in
 from treadle.core.model import Finished, Image, Message, ModelRequest
 from treadle.core.progress import Progress
 from treadle.core.records import SessionRecord
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from treadle.knowledge.faculty import Faculty
 
 T = TypeVar("T")
-F = TypeVar("F", bound="Faculty")
 CallModel = Callable[
     [Purpose, Sequence[Model], Callable[[Model], ModelRequest]], Awaitable[Finished]
 ]
@@ -63,9 +63,6 @@ class Visit:
         """A check or a replay, which must leave nothing behind."""
         return self.owner == TRIAL_USER
 
-    def faculty(self, kind: type[F]) -> F | None:
-        return next((each for each in self.faculties if isinstance(each, kind)), None)
-
     def material_bytes(self, role: ModelRole) -> int:
         """How much a job may hold, with its instructions, for nothing to be cut off."""
         return min(map(_room, self.roles[role]))
@@ -88,8 +85,7 @@ class Visit:
         """The same, for a model that was told to answer with one JSON object."""
         text = await self.write(job)
         try:
-            found = text[text.find("{") : text.rfind("}") + 1]
-            return msgspec.json.decode(found, type=form, strict=False)
+            return object_in(text, form)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             message = "The model's answer was not the JSON that it was asked for."
             raise NoAnswer(Code.FAILED_PRECONDITION, message, "model_nonsense") from None

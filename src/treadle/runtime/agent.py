@@ -52,7 +52,7 @@ class Agent:
 
     @cached_property
     def skills(self) -> Skills | None:
-        return next((each for each in self.faculties if isinstance(each, Skills)), None)
+        return Skills.among(self.faculties)
 
     @property
     def skill_tokens(self) -> int:

@@ -6,7 +6,7 @@ name that depends only on earlier results, and anything else that varies goes th
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,6 @@ from treadle.core.entries import Decided, Ended, Noted, Purpose, Stepped
 from treadle.core.errors import Code, TreadleError
 from treadle.core.model import Usage
 from treadle.core.steps import Steps
-from treadle.core.tasks import cancel_and_wait
 from treadle.knowledge.scene import Job, NoAnswer, Visit
 from treadle.providers.model import Model
 from treadle.runtime.asking import Asker
@@ -204,15 +203,6 @@ class Run:
         self, step: str, why: str, code: Code = Code.FAILED_PRECONDITION, cause: str = ""
     ) -> StepFailed:
         return StepFailed(self.prefix + step, code, why, cause)
-
-
-async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """In the order given. If one raises, the others are cancelled."""
-    tasks = list(map(asyncio.create_task, works))
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        await cancel_and_wait(tasks)
 
 
 def _judged(done: Stepped) -> Stepped:

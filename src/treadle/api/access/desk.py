@@ -8,7 +8,7 @@ from treadle._proto.treadle.v1 import access_pb2 as pb
 from treadle.api.access.keyring import id_in, new_token
 from treadle.api.access.rules import ROLES, role_number
 from treadle.api.rpcs.calls import page_size, require_not_negative
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.identity import MAX_USER_BYTES, ApiKey, is_user_name
 from treadle.core.records import digest_of
 from treadle.store.api_keys import KeyStore
@@ -26,19 +26,17 @@ class KeyDesk:
         role = ROLES.get(request.role) if request.role else "caller"
         require_not_negative(requests_per_minute=request.requests_per_minute)
         if not (is_user_name(request.user) and request.user == request.user.strip()):
-            raise _invalid(
+            raise invalid(
                 f"user is 1 to {MAX_USER_BYTES} printable bytes, with no space at its ends."
             )
         if not all(map(is_user_name, (request.name or "-", *agents))) or len(agents) > _MAX_AGENTS:
-            raise _invalid(
-                f"A key has up to {_MAX_AGENTS} agents, and each name is one short line."
-            )
+            raise invalid(f"A key has up to {_MAX_AGENTS} agents, and each name is one short line.")
         if role is None:
-            raise _invalid("role is caller, approver or operator.")
+            raise invalid("role is caller, approver or operator.")
         if agents and role == "operator":
-            raise _invalid("An operator can make other keys, so cannot be kept to some agents.")
+            raise invalid("An operator can make other keys, so cannot be kept to some agents.")
         if request.expires_at and not now < request.expires_at < _LAST_EXPIRY:
-            raise _invalid("The expiry is no time in the future.")
+            raise invalid("The expiry is no time in the future.")
         is_first = not await self._store.page("", 0, 1)
         known = await self._store.agent_names()
         key = ApiKey(
@@ -76,7 +74,3 @@ def _message(key: ApiKey) -> pb.Key:
     fields.update(role=role_number(key.role), state=key.state(time.time()))
     del fields["digest"]
     return pb.Key(**fields)
-
-
-def _invalid(message: str) -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message)

@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from treadle.api.access.rules import Rule
 from treadle.api.http.browsers import BrowserGuard
 from treadle.api.http.exchange import Exchange
-from treadle.api.http.router import Router, decoded
+from treadle.api.http.router import Router, unquoted
 from treadle.api.http.routes import Refusal, Route, as_status
 from treadle.api.http.table import all_routes
 from treadle.api.surface import Surface
@@ -53,5 +53,5 @@ class Application:
                 raise Refusal(405, f"This path takes {allowed}.", Code.NOT_FOUND)
             raise TreadleError(Code.NOT_FOUND, "There is no such route. /openapi.json lists them.")
         call.check_length()
-        scope["path_params"] = decoded(scope["path_params"])
+        scope["path_params"] = unquoted(scope["path_params"])
         return await route.handle(Request(scope, call.receive), call)

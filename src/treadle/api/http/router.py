@@ -27,7 +27,7 @@ class Router:
         return sorted({route.method for each, route in self._patterns if each.fullmatch(path)})
 
 
-def decoded(variables: dict[str, str]) -> dict[str, str]:
+def unquoted(variables: dict[str, str]) -> dict[str, str]:
     try:
         return {name: unquote(text, errors="strict") for name, text in variables.items()}
     except UnicodeDecodeError:

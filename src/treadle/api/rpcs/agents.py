@@ -184,17 +184,15 @@ def _info(slot: Slot[Deployment], counts: dict[str, AgentCounts]) -> pb.AgentInf
     )
     if built := slot.live:
         shown = built.definition.shown
-        warnings = clip_bytes("\n".join(map(str, built.warnings)), _TEXT_BYTES)
         info.metadata.update(shown.metadata)
         info.metadata.update(description=shown.description, model=built.agent.model.label)
-        skills = (each for each in built.agent.faculties if isinstance(each, Skills))
-        commands = [c for each in skills for bound in each.bound.values() for c in bound.commands]
-        info.metadata.update(
-            {"commands": clip_bytes(" ".join(commands), _TEXT_BYTES)} if commands else {}
-        )
-        degraded = clip_bytes("\n".join(built.agent.problems()), _TEXT_BYTES)
-        info.metadata.update({"degraded": degraded} if degraded else {})
-        info.metadata.update({"warnings": warnings} if warnings else {})
+        bound = skills.bound.values() if (skills := Skills.among(built.agent.faculties)) else ()
+        remarks = {
+            "commands": " ".join(command for each in bound for command in each.commands),
+            "degraded": "\n".join(built.agent.problems()),
+            "warnings": "\n".join(map(str, built.warnings)),
+        }
+        info.metadata.update({k: clip_bytes(v, _TEXT_BYTES) for k, v in remarks.items() if v})
     if record := slot.record:
         info.created_at, info.updated_at = int(record.created_at), int(record.updated_at)
         from_rpc = built.revision.from_rpc if (built := slot.live or slot.candidate) else False

@@ -5,7 +5,7 @@ import base64
 from treadle._proto.loom.v1 import artifact_pb2 as pb
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_of, require_not_negative
 from treadle.core.artifacts import Artifact, Draft, Shelf
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
@@ -28,7 +28,7 @@ class ArtifactRpcs:
     ) -> pb.ListArtifactsResponse:
         require_not_negative(offset=request.offset, limit=request.limit)
         if len(request.tags) > _MAX_TAGS:
-            raise _invalid(f"Give at most {_MAX_TAGS} tags.")
+            raise invalid(f"Give at most {_MAX_TAGS} tags.")
         wanted = ArtifactFilter(
             _shelf(call),
             request.source,
@@ -46,7 +46,7 @@ class ArtifactRpcs:
         if request.id:
             return pb.GetArtifactResponse(artifact=_message(await self._get(request.id, call)))
         if not request.name:
-            raise _invalid("Give the artifact's id or its name.")
+            raise invalid("Give the artifact's id or its name.")
         shelf = _shelf(call)
         found = await self._store.named(shelf, request.name)
         if not (found or shelf.session_id):
@@ -60,11 +60,11 @@ class ArtifactRpcs:
     ) -> pb.UploadArtifactResponse:
         source, agent, content = request.source or "user", request.source_agent_id, request.content
         if not request.name or not content:
-            raise _invalid("An artifact needs a name and some content.")
+            raise invalid("An artifact needs a name and some content.")
         if source not in _SOURCES:
-            raise _invalid(f"source must be one of: {', '.join(_SOURCES)}.")
+            raise invalid(f"source must be one of: {', '.join(_SOURCES)}.")
         if len(agent) > _MAX_AGENT_CHARACTERS:
-            raise _invalid(f"source_agent_id may have {_MAX_AGENT_CHARACTERS} characters.")
+            raise invalid(f"source_agent_id may have {_MAX_AGENT_CHARACTERS} characters.")
         shelf, notes = _shelf(call), (source, agent, request.purpose, tuple(request.tags))
         stored = await self._store.put(shelf, Draft(request.name, content, *notes), "rename")
         try:
@@ -88,7 +88,7 @@ class ArtifactRpcs:
     ) -> pb.SearchArtifactsResponse:
         require_not_negative(limit=request.limit)
         if not request.query.strip():
-            raise _invalid("query is empty. Give some words to look for.")
+            raise invalid("query is empty. Give some words to look for.")
         limit = min(request.limit or _DEFAULT_HITS, _MAX_PAGE)
         found = await self._store.search(_shelf(call), request.query, limit)
         return pb.SearchArtifactsResponse(artifacts=page_of(map(_message, found)))
@@ -98,7 +98,7 @@ class ArtifactRpcs:
     ) -> pb.GetArtifactContentResponse:
         require_not_negative(max_size_mb=request.max_size_mb)
         if request.encoding not in ("", "text", "base64"):
-            raise _invalid("encoding must be text, which is the bytes as they are, or base64.")
+            raise invalid("encoding must be text, which is the bytes as they are, or base64.")
         artifact, offset = await self._get(request.id, call), _offset(call)
         if artifact.deleted_at:
             raise _missing(request.id)
@@ -133,7 +133,7 @@ class ArtifactRpcs:
 
     async def _get(self, artifact_id: str, call: Call) -> Artifact:
         if not artifact_id:
-            raise _invalid("Give the artifact's id.")
+            raise invalid("Give the artifact's id.")
         if found := await self._store.get(call.owner, artifact_id):
             return found
         raise _missing(artifact_id)
@@ -148,7 +148,7 @@ def _offset(call: Call) -> int | None:
     if (given := call.metadata.get("artifact-offset")) is None:
         return None
     if not (given.isascii() and given.isdigit() and len(given) < 19):
-        raise _invalid("artifact-offset must be a number of bytes, such as 0.")
+        raise invalid("artifact-offset must be a number of bytes, such as 0.")
     return int(given)
 
 
@@ -172,10 +172,6 @@ def _message(artifact: Artifact) -> pb.Artifact:
         metadata={"session_id": session_id} if session_id else {},
         deleted_at=int(artifact.deleted_at or 0),
     )
-
-
-def _invalid(message: str) -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message)
 
 
 def _missing(reference: str) -> TreadleError:

@@ -74,7 +74,7 @@ class DocumentRpcs:
 
     async def _shelf(self, agent: str, call: Call) -> tuple[Shelf, Visit]:
         visit = self._engine.visits.visit(call.owner, await agent_for(self._engine, call, agent))
-        if not (faculty := visit.faculty(DocumentFaculty)):
+        if not (faculty := DocumentFaculty.among(visit.faculties)):
             message = f'The agent "{visit.spec.name}" has no documents. Give it spec.knowledge.'
             raise TreadleError(Code.FAILED_PRECONDITION, message)
         return faculty.shelf, visit

@@ -12,27 +12,32 @@ from google.protobuf import json_format
 from treadle._proto.loom.v1 import messaging_pb2 as pb
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import Call, fitted, require_not_negative
-from treadle.api.rpcs.messaging_memory import SharedMemoryRpcs, pattern_in
 from treadle.api.rpcs.questions import checked, require_usable, traceparent_of
 from treadle.core.entries import Question
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey, digest_of, turn_id
+from treadle.runtime.engine import Engine
 from treadle.runtime.turn import Turn
 from treadle.store.messaging.topics import Published
-from treadle.teams.messaging.bus import Subscription, matches
-from treadle.teams.messaging.checks import (
+from treadle.teams.messaging.bounds import (
     MESSAGE_BYTES,
+    pattern_in,
     require_metadata,
     require_name,
     require_size,
 )
+from treadle.teams.messaging.bus import Subscription, matches
 from treadle.teams.messaging.headings import headed, with_details
+from treadle.teams.messaging.keeper import MessagingKeeper
 
 _WAIT_SECONDS = 30
 _FORM_BYTES = 4_000
 
 
-class MessagingRpcs(SharedMemoryRpcs):
+class MessagingRpcs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._keeper = engine, engine.knowledge.keeper(MessagingKeeper)
+
     async def Publish(self, request: pb.PublishRequest, call: Call) -> pb.PublishResponse:
         message, form = request.message, pb.MessagePayload()
         require_usable(call.idempotency_key, ttl_seconds=message.ttl_seconds)

@@ -14,6 +14,8 @@ from treadle.knowledge.choosing import best_first
 from treadle.knowledge.patterns.library import index_of, phrases_of
 from treadle.knowledge.patterns.patterns import Patterns
 from treadle.registry.pattern_files import copy_patterns, create_pattern, of_domains
+from treadle.registry.slots import Slot
+from treadle.runtime.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.library import PATTERNS, Library
 from treadle.spec.pattern_files import Pattern, text_in
@@ -120,24 +122,22 @@ class PatternRpcs:
         if not agent:
             return self._registry.survey.patterns
         slot = self._registry.find(agent)
-        for faculty in slot.live.agent.faculties if slot.live else ():
-            if isinstance(faculty, Patterns):
-                return (
-                    self._registry.survey.patterns
-                    if faculty.library.folder == PATTERNS
-                    else faculty.library
-                )
+        if own := _patterns_of(slot):
+            return self._registry.survey.patterns if own.library.folder == PATTERNS else own.library
         message = f'The agent "{slot.name}" has no patterns. Give it "config.patterns".'
         raise TreadleError(Code.FAILED_PRECONDITION, message)
 
     def _visible(self, call: Call) -> dict[str, Pattern]:
         """A key that is limited to some agents sees only theirs."""
-        allowed, patterns = call.caller.agents, dict[str, Pattern]()
+        patterns: dict[str, Pattern] = {}
         for slot in self._registry.listed():
-            if slot.live and (not allowed or slot.name in allowed):
-                for faculty in slot.live.agent.faculties:
-                    patterns |= faculty.patterns if isinstance(faculty, Patterns) else {}
-        return patterns if allowed else patterns | self._registry.survey.patterns.items
+            if call.caller.may_use(slot.name) and (own := _patterns_of(slot)):
+                patterns |= own.patterns
+        return patterns if call.caller.agents else patterns | self._registry.survey.patterns.items
+
+
+def _patterns_of(slot: Slot[Deployment]) -> Patterns | None:
+    return Patterns.among(slot.live.agent.faculties) if slot.live else None
 
 
 def _changes(before: Library[Pattern], now: Library[Pattern]) -> Iterator[pb.PatternUpdateEvent]:

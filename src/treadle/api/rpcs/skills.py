@@ -19,10 +19,10 @@ class SkillRpcs:
         unbound = () if request.agent else library.items.values()
         listed = {(skill.name, skill.path): _message(skill) for skill in unbound}
         for slot in [registry.find(request.agent)] if request.agent else registry.listed():
-            for faculty in slot.live.agent.faculties if slot.live else ():
-                for name, each in faculty.bound.items() if isinstance(faculty, Skills) else ():
-                    message = listed.setdefault((name, each.skill.path), _message(each.skill))
-                    message.agents[slot.name] = each.mode
+            skills = Skills.among(slot.live.agent.faculties) if slot.live else None
+            for name, each in skills.bound.items() if skills else ():
+                message = listed.setdefault((name, each.skill.path), _message(each.skill))
+                message.agents[slot.name] = each.mode
         problems = sorted(library.warnings())[:_PROBLEMS_SHOWN]
         return pb.ListSkillsResponse(
             skills=page_of(listed[key] for key in sorted(listed)),

@@ -33,7 +33,7 @@ class StoreRpcs:
     async def ListDeletedSessions(
         self, request: pb.ListDeletedSessionsRequest, call: Call
     ) -> AsyncGenerator[pb.ListDeletedSessionsResponse, None]:
-        choice = Choice(call.user(request.user), deleted_before=math.inf)
+        choice = Choice(call.user(request.user), deleted_before=math.inf, root=0)
         async for found in self._sessions.store.removal.find(choice):
             assert found.deleted_at is not None
             yield pb.ListDeletedSessionsResponse(

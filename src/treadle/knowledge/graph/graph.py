@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from treadle.context import tokens
+from treadle.core.errors import invalid
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.units import DAY
 from treadle.knowledge.search import Search
@@ -28,7 +29,6 @@ from treadle.store.graph.records import (
     bounded,
     checked_properties,
     folded,
-    invalid,
     required,
 )
 from treadle.store.graph.store import GraphStore

@@ -101,7 +101,7 @@ class GraphKeeper(Keeper):
                     visit = world.visit(*scope)
                 except TreadleError:  # its agent takes no calls now
                     continue
-                faculty = visit.faculty(GraphFaculty)
+                faculty = GraphFaculty.among(visit.faculties)
                 if faculty and faculty.spec.enable_extraction:
                     await faculty.extract(visit, session, is_forced=True)
                 else:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from pydantic import Field
 
-from treadle.core.errors import TreadleError
-from treadle.core.tool import ToolContext, ToolError
+from treadle.core.tool import ToolContext
+from treadle.knowledge.faculty import told_to_model
 from treadle.knowledge.graph import wording
 from treadle.knowledge.graph.graph import Graph, Scored, parts_of
 from treadle.knowledge.scene import Scene, scene_of
@@ -78,7 +78,7 @@ class GraphTool:
             entities=dict.fromkeys(entity_ids, entity_type),
         )
         budget = min(max_tokens or self._budget, self._budget)
-        try:
+        with told_to_model():
             match action:
                 case "remember":
                     return await _stored(graph, draft)
@@ -110,8 +110,6 @@ class GraphTool:
                     entities = graph.store.entities
                     page, total = await entities.page(graph.scope, entity_type, query, 0, limit)
                     return "\n".join([f"{len(page)} of {total} entities.", *map(_described, page)])
-        except TreadleError as error:
-            raise ToolError(f"{error.cause}: {error.message}") from None
 
 
 def origin_of(scene: Scene) -> Origin:

@@ -120,7 +120,7 @@ class Patterns(Faculty):
 
 def require_pattern(faculties: Sequence[Faculty], name: str) -> None:
     """For force_pattern. Raises TreadleError."""
-    patterns = next((each for each in faculties if isinstance(each, Patterns)), None)
+    patterns = Patterns.among(faculties)
     if patterns is None:
         message = 'The agent has no patterns. Give it "config.patterns", and a file in patterns/.'
         raise TreadleError(Code.FAILED_PRECONDITION, message)

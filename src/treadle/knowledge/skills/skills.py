@@ -151,7 +151,7 @@ class Skills(Faculty):
         return {name: (text, tokens.count(text)) for name, text in texts.items()}
 
     async def _follow_on_board(self, scene: Scene, roster: Roster) -> list[str]:
-        board, remarks = scene.faculty(TaskBoard), []
+        board, remarks = TaskBoard.among(scene.faculties), []
         if board is None or self.keys.tasks_enabled is False or scene.is_trial:
             return []
         for name in (each for each in (*roster.gone, *roster.added) if each in self.bound):

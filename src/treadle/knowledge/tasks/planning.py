@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.text import clip_bytes
 from treadle.knowledge.scene import Job, NoAnswer, Visit
 from treadle.knowledge.tasks.labels import category_of, priority_of
@@ -23,7 +23,6 @@ from treadle.store.tasks.records import (
     Details,
     Step,
     Task,
-    invalid,
     refusal,
 )
 from treadle.store.tasks.store import TaskStore

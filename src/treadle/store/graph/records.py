@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 
 CONTENT_LENGTH, SUMMARY_LENGTH, NAME_LENGTH, PROPERTIES_LENGTH = 2_000, 300, 120, 4_000
 MAX_LISTED = 32  # tags, entities, relations or replaced memories, of one memory
@@ -129,10 +129,6 @@ def new_id(prefix: str) -> str:
 
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def invalid(message: str) -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message)
 
 
 def bounded(field: str, text: str, length: int = NAME_LENGTH) -> str:

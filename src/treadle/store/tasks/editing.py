@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.spec.tasks import DEEPEST
 from treadle.store.sql import Secret
 from treadle.store.tasks.records import (
@@ -19,7 +19,6 @@ from treadle.store.tasks.records import (
     Wanted,
     id_of,
     ids_of,
-    invalid,
     refusal,
     require_size,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.text import shorten
 from treadle.store.sifting import opened
 from treadle.store.sql import Connection, Listed, is_postgres
@@ -23,7 +23,6 @@ from treadle.store.tasks.records import (
     Task,
     Wanted,
     id_of,
-    invalid,
 )
 
 _MOST_WORDS = 20

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 from msgspec import Struct
 
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.text import shorten
 
 Status = Literal["open", "in_progress", "blocked", "done", "deferred", "cancelled"]
@@ -160,10 +160,6 @@ def number_of(task_id: str) -> int:
         raise invalid("Give a task's id, such as t12.")
     message = f'There is no task "{shorten(task_id, 60)}". An id looks like t12.'
     raise TreadleError(Code.NOT_FOUND, message)
-
-
-def invalid(message: str) -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message)
 
 
 def refusal(message: str) -> TreadleError:

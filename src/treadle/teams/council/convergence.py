@@ -4,9 +4,9 @@ from statistics import fmean
 
 import msgspec
 
+from treadle.core.json_text import object_in
 from treadle.teams.council.lines import key_of, likeness
 from treadle.teams.council.sitting import Sitting
-from treadle.teams.flows.checking import json_in
 from treadle.teams.run import StepFailed
 
 _CONFIDENT = 0.8
@@ -63,7 +63,7 @@ async def _judged(sitting: Sitting, judge: str) -> bool:
             return False
     said = done.text if judge else await run.once(f"{step}/said", consult, str)
     try:
-        return msgspec.json.decode(json_in(said) or "", type=_Verdict, strict=False).converged
+        return object_in(said, _Verdict).converged
     except msgspec.DecodeError:
         sitting.troubles.append(run.prefix + step)
         return False

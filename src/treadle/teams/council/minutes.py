@@ -11,7 +11,7 @@ from treadle.core.text import shorten
 from treadle.teams.council.lines import items, key_of
 from treadle.teams.council.sitting import Sitting
 from treadle.teams.council.transcript import Statement
-from treadle.teams.flows.grading import paragraphs
+from treadle.teams.prompts import paragraphs
 from treadle.teams.run import Outcome, result_of
 
 

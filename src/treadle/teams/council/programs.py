@@ -1,4 +1,4 @@
-"""The programs of the three types."""
+"""The programs of a council and of a debate."""
 
 from collections import Counter
 
@@ -7,10 +7,7 @@ from treadle.teams.council.convergence import all_agree, as_configured
 from treadle.teams.council.minutes import minutes
 from treadle.teams.council.protocols import RoundPlan
 from treadle.teams.council.sitting import Sitting
-from treadle.teams.council.swarm import swarm
 from treadle.teams.run import Outcome, Run
-
-__all__ = ["council", "debate", "swarm"]
 
 _COUNCIL_FORM = (
     "End with these lines, and keep the same words for a position that has not changed:\n"

@@ -9,13 +9,13 @@ import msgspec
 
 from treadle.core.entries import Stepped
 from treadle.core.entry_points import PROTOCOLS, load
-from treadle.core.tasks import in_daemon_thread
+from treadle.core.tasks import all_of, in_daemon_thread
 from treadle.spec.council import CouncilSpec, MemberSpec
 from treadle.teams.council.audience import Audience, Remark
 from treadle.teams.council.protocols import BUILT_IN, Protocol, RoundPlan
 from treadle.teams.council.transcript import Statement, Transcript, quoted
-from treadle.teams.flows.grading import paragraphs
-from treadle.teams.run import Run, failure_of, together
+from treadle.teams.prompts import paragraphs
+from treadle.teams.run import Run, failure_of
 
 SEAT_TOOL = "council_seat"
 _PERSON_SECONDS, _PLAN_SECONDS = 600, 30
@@ -90,7 +90,7 @@ class Sitting:
             spoken[member.called].set()
             return said[member.called]
 
-        statements = await together(speak(at, members[name]) for at, name in enumerate(order))
+        statements = await all_of(speak(at, members[name]) for at, name in enumerate(order))
         self.rounds.append(statements)
         self.steps += [(each.done, each) for each in statements if each.done]
         failed = [each.done for each in statements if each.done and each.has_failed]

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from treadle.core.entries import Stepped
-from treadle.core.tasks import in_daemon_thread
+from treadle.core.tasks import all_of, in_daemon_thread
 from treadle.core.text import shorten
 from treadle.spec.council import TRANSCRIPT_CHARACTERS, SwarmSpec
 from treadle.teams.council.counting import Count, count, votes_needed, weight
@@ -16,8 +16,8 @@ from treadle.teams.council.sitting import require_quorum
 from treadle.teams.council.votes import ABSTAIN, Choices, Vote, has_vote
 from treadle.teams.flows.checking import Answer, until_usable
 from treadle.teams.flows.conditional import label_in
-from treadle.teams.flows.grading import paragraphs
-from treadle.teams.run import Outcome, Run, result_of, together
+from treadle.teams.prompts import paragraphs
+from treadle.teams.run import Outcome, Run, result_of
 
 _FORM = (
     "Answer in this form:\nVOTE: your choice alone, named as the question names it\n"
@@ -98,7 +98,7 @@ async def _poll(
         return choices.vote_in("" if answer.done.error else answer.text)
 
     if not keys.share_votes:
-        answers = await together(map(ask, range(len(keys.agent_ids))))
+        answers = await all_of(map(ask, range(len(keys.agent_ids))))
         return answers, await in_daemon_thread(lambda: list(map(read, answers)))
     answers, votes = [], list[Vote]()
     for at in range(len(keys.agent_ids)):

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
-from treadle.core.tasks import cancel_and_wait
+from treadle.core.tasks import all_of, cancel_and_wait
 from treadle.spec.flows import ForkJoinSpec, ParallelSpec, TaskSpec
 from treadle.teams.flows.checking import Answer, checked, is_fatal
-from treadle.teams.run import Outcome, Run, failure_of, result_of, together
+from treadle.teams.run import Outcome, Run, failure_of, result_of
 
 T = TypeVar("T")
 _NOBODY = -1
@@ -80,7 +80,7 @@ async def _fan_out(
 
     winner = await run.once("winner", race, int) if keys.merge_strategy == "first" else _NOBODY
     chosen = range(len(tasks)) if winner == _NOBODY else [winner]
-    answers = dict(zip(chosen, await together(map(take, chosen)), strict=True))
+    answers = dict(zip(chosen, await all_of(map(take, chosen)), strict=True))
     errors = {at: error for at, answer in answers.items() if (error := error_of(at, answer))}
     if len(errors) == len(answers):
         first = answers[0]

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import msgspec
 
 from treadle.core.entries import Stepped
+from treadle.core.json_text import object_in
 from treadle.spec.flows import RetrySpec
-from treadle.teams.flows.checking import json_in, until_usable
+from treadle.teams.flows.checking import until_usable
 from treadle.teams.run import Run, failure_of
 
 _FORM = (
@@ -40,13 +41,5 @@ async def grade(
     return _grade_in(answer.text), answer.done
 
 
-def listed(title: str, lines: tuple[str, ...] | list[str]) -> str:
-    return "\n".join([f"{title}:", *(f"- {line}" for line in lines)]) if lines else ""
-
-
-def paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
-
-
 def _grade_in(text: str) -> Grade:
-    return msgspec.json.decode(json_in(text) or "", type=Grade, strict=False)
+    return object_in(text, Grade)

@@ -5,7 +5,8 @@ from typing import Any
 
 from treadle.core.tasks import in_daemon_thread
 from treadle.spec.flows import PairSpec
-from treadle.teams.flows.grading import Grade, grade, listed, paragraphs
+from treadle.teams.flows.grading import Grade, grade
+from treadle.teams.prompts import listed, paragraphs
 from treadle.teams.run import Outcome, Run, result_of
 
 _LINES_COMPARED = 2_000

@@ -5,7 +5,8 @@ from typing import Any
 
 from treadle.spec.flows import ConditionalSpec
 from treadle.spec.workflow import Flow
-from treadle.teams.council.programs import council, debate, swarm
+from treadle.teams.council.programs import council, debate
+from treadle.teams.council.swarm import swarm
 from treadle.teams.flows.conditional import choose_branch
 from treadle.teams.flows.fan_out import fork_join, parallel
 from treadle.teams.flows.pairing import pair_programming

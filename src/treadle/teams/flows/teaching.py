@@ -4,7 +4,8 @@ from statistics import fmean
 from typing import Any
 
 from treadle.spec.flows import LessonSpec, TeachingSpec
-from treadle.teams.flows.grading import Grade, grade, listed, paragraphs
+from treadle.teams.flows.grading import Grade, grade
+from treadle.teams.prompts import listed, paragraphs
 from treadle.teams.run import Outcome, Run, result_of
 
 _EXERCISES = {

@@ -15,7 +15,7 @@ from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
 from treadle.store.fleet import Signals
 from treadle.store.messaging.topics import Published, TopicStore
-from treadle.teams.messaging.checks import (
+from treadle.teams.messaging.bounds import (
     MESSAGE_BYTES,
     require_metadata,
     require_name,

@@ -10,15 +10,11 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import uninterrupted
 from treadle.core.text import clip_bytes, shorten
 from treadle.core.tool import ToolContext, ToolError
+from treadle.knowledge.faculty import told_to_model
 from treadle.knowledge.scene import scene_of
 from treadle.spec.coordinator import Team
 from treadle.store.messaging.letters import Exchange, Kind, Letter
-from treadle.teams.messaging.checks import (
-    MESSAGE_BYTES,
-    require_metadata,
-    require_size,
-    told_to_model,
-)
+from treadle.teams.messaging.bounds import MESSAGE_BYTES, require_metadata, require_size
 from treadle.teams.messaging.headings import headed, with_details
 from treadle.teams.messaging.post import key_for, refusal
 from treadle.teams.messaging.tools import Tools, as_labels

@@ -8,7 +8,7 @@ from treadle.core.tasks import uninterrupted
 from treadle.runtime.engine import Engine
 from treadle.store.fleet import Signals
 from treadle.store.messaging.shared import CONFLICT, SharedStore, Space, Value, Write, run_number
-from treadle.teams.messaging.checks import require_metadata, require_name, require_size
+from treadle.teams.messaging.bounds import require_metadata, require_name, require_size
 from treadle.teams.messaging.presence import Presence, require_room
 
 OF_A_RUN = ("workflow", "swarm", "debate", "session")

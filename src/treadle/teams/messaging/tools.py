@@ -8,12 +8,12 @@ from pydantic import Field
 
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.tool import ToolContext, ToolError
+from treadle.knowledge.faculty import told_to_model
 from treadle.knowledge.scene import scene_of
 from treadle.store.messaging.shared import Space, Write
 from treadle.store.messaging.topics import Published
 from treadle.teams.errands import live_turn
 from treadle.teams.messaging import queries
-from treadle.teams.messaging.checks import told_to_model
 from treadle.teams.messaging.memory import OF_A_RUN
 from treadle.tools.function import tool
 

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle.api.http.routes import HTTP_STATUS
 from treadle.api.rpcs.calls import Call
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import invalid
 from treadle.core.text import shorten
 
 T = TypeVar("T")
@@ -24,10 +24,6 @@ def shaped(value: Any, shape: type[T]) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise invalid(f"{shorten(str(error), 300)}.") from None
-
-
-def invalid(message: str, cause: str = "") -> TreadleError:
-    return TreadleError(Code.INVALID_ARGUMENT, message, cause)
 
 
 def failure(error: Exception, call: Call) -> tuple[int, str]:

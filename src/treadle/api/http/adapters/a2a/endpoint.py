@@ -16,7 +16,7 @@ from treadle.api.http.adapters.turns import pulse_seconds
 from treadle.api.http.decoding import by_size, decoded
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
-from treadle.core.errors import TreadleError
+from treadle.core.errors import TreadleError, invalid
 from treadle.core.text import shorten
 
 _CODES = {
@@ -40,7 +40,7 @@ async def serve(surface: Surface, request: Request, call: Call) -> ASGIApp:
         envelope = wire.shaped(given, requests.Envelope)
     except TreadleError as error:
         message = f"Send one JSON-RPC 2.0 request. {error.message}"
-        raise wire.invalid(message, "invalid_request") from None
+        raise invalid(message, "invalid_request") from None
     try:
         return await _Exchange(methods, envelope).response()
     except Exception as error:
@@ -56,7 +56,7 @@ class _Exchange:
         version = str(methods.call.metadata.get("a2a-version") or "1.0")
         if version.split(".")[0] != "1" or method.startswith(("message/", "tasks/")):
             message = f"This server speaks A2A 1.0. Call {_METHODS}."
-            raise wire.invalid(message, "version_not_supported")
+            raise invalid(message, "version_not_supported")
         match method:
             case "SendMessage" | "SendStreamingMessage":
                 return await self._send(wire.shaped(params, requests.Send))
@@ -71,11 +71,11 @@ class _Exchange:
                 turn = await methods.find_open(wire.shaped(params, requests.OneTask).id)
                 return self._later(methods.updates(turn, None, to_the_end=True), as_events=True)
             case "GetExtendedAgentCard":
-                raise wire.invalid("The agent's card is its only one.", "unsupported_operation")
+                raise invalid("The agent's card is its only one.", "unsupported_operation")
         if "PushNotificationConfig" in method:
             raise no_push()
         message = f'There is no method "{shorten(method, 100)}". Call {_METHODS}.'
-        raise wire.invalid(message, "method_not_found")
+        raise invalid(message, "method_not_found")
 
     async def _send(self, request: requests.Send) -> ASGIApp:
         methods, wishes = self._methods, request.configuration or requests.Configuration()

@@ -9,12 +9,11 @@ from treadle._proto.treadle.v1.turns_pb2 import CancelTurnRequest
 from treadle.api.http.adapters import turns
 from treadle.api.http.adapters.a2a import requests, tasks
 from treadle.api.http.adapters.a2a.tasks import Json
-from treadle.api.http.adapters.wire import invalid
 from treadle.api.rpcs.calls import Call
 from treadle.api.rpcs.questions import checked, images_of, traceparent_of
 from treadle.api.surface import Surface
 from treadle.core.entries import Entry, Question
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.records import TurnRecord, split_turn_id
 from treadle.core.text import shorten
 from treadle.runtime.turn import Draft, Turn

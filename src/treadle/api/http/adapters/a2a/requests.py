@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct
 
-from treadle.api.http.adapters.wire import invalid
+from treadle.core.errors import invalid
 from treadle.core.images import as_image
 
 _Count = Annotated[int, Meta(ge=0)]

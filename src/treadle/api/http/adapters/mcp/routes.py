@@ -10,11 +10,12 @@ from starlette.types import ASGIApp
 
 from treadle.api.http.adapters.jsonrpc import error_reply, refuse
 from treadle.api.http.adapters.turns import route
-from treadle.api.http.adapters.wire import as_json, invalid
+from treadle.api.http.adapters.wire import as_json
 from treadle.api.http.decoding import by_size, decoded
 from treadle.api.http.routes import Route
 from treadle.api.rpcs.calls import Call
 from treadle.api.surface import Surface
+from treadle.core.errors import invalid
 from treadle.core.tasks import in_daemon_thread
 
 if TYPE_CHECKING:

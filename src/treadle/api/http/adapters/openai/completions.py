@@ -20,7 +20,7 @@ from treadle.api.rpcs.questions import checked, traceparent_of
 from treadle.api.rpcs.weave import owned_by_call
 from treadle.api.surface import Surface
 from treadle.core.entries import Asked, Entry
-from treadle.core.errors import Code, TreadleError
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.records import digest_of
 from treadle.runtime.histories import Histories
 from treadle.runtime.turn import Turn
@@ -148,7 +148,7 @@ def _session_named(call: Call) -> str:
     try:
         return unquote(given, errors="strict")
     except UnicodeDecodeError:
-        raise wire.invalid("X-Session-Id is not percent-encoded UTF-8.") from None
+        raise invalid("X-Session-Id is not percent-encoded UTF-8.") from None
 
 
 def _holding(response: ASGIApp, held: ExitStack) -> ASGIApp:

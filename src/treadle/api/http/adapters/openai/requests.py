@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from treadle.api.http.adapters.wire import invalid, shaped
+from treadle.api.http.adapters.wire import shaped
 from treadle.api.http.decoding import decoded
 from treadle.api.rpcs.questions import images_of
 from treadle.core.entries import Question
+from treadle.core.errors import invalid
 from treadle.runtime.histories import Exchange, History
 
 _MAX_MESSAGES = 10_000

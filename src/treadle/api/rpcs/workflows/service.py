@@ -5,17 +5,15 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from treadle._proto.loom.v1 import workflow_pb2 as pb
-from treadle._proto.loom.v1.workflow_pattern_pb2 import WorkflowPattern
 from treadle._proto.loom.v1.workflow_result_pb2 import AgentResult
-from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_of, page_size
 from treadle.api.rpcs.questions import require_usable, traceparent_of
 from treadle.api.rpcs.turn_events import note_of
-from treadle.api.rpcs.workflow_pattern import from_flow, to_inline
-from treadle.api.rpcs.workflow_result import agent_result, pattern_type, workflow_result
+from treadle.api.rpcs.workflows.access import inline_for, saved_for
+from treadle.api.rpcs.workflows.pattern import from_flow
+from treadle.api.rpcs.workflows.result import agent_result, pattern_type, workflow_result
 from treadle.core.entries import Asked, Entry, Stepped, Stepping
 from treadle.core.errors import Code, TreadleError
-from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
 from treadle.runtime.turn import Heartbeat, Relayed, Turn
@@ -31,30 +29,6 @@ _OUTCOMES = {
 }
 _LISTED_BYTES = 8_000
 _STREAMED_BYTES = 512 * 1024  # of the results in one event, as each repeats the earlier ones
-
-
-async def inline_for(engine: Engine, call: Call, pattern: WorkflowPattern) -> str:
-    """Raises TreadleError unless it is valid, and the caller may use each of its agents."""
-    inline = await in_daemon_thread(lambda: to_inline(pattern))
-    workflow, warnings = await Runs(engine).read(inline)
-    for member in workflow.members:
-        await agent_for(engine, call, member)
-    for warning in warnings[:5]:
-        call.warn(shorten(warning, 200).encode("ascii", "replace").decode())
-    return inline
-
-
-async def saved_for(engine: Engine, call: Call, reference: str) -> str:
-    """The id of a workflow that the caller may run. Its members need no leave of their own."""
-    if not reference:
-        raise TreadleError(Code.INVALID_ARGUMENT, "Name a workflow, or give its pattern.")
-    try:
-        slot = Runs(engine).named(reference)
-    except TreadleError:
-        await agent_for(engine, call, reference)  # so that a limited key learns no names
-        raise
-    await agent_for(engine, call, slot.name)
-    return slot.id
 
 
 class WorkflowRpcs:
@@ -125,7 +99,7 @@ class WorkflowRpcs:
                 type=str(definition.workflow.flow.tree["type"]) if definition.workflow else "",
             )
             for slot in self._engine.registry.listed()
-            if slot.live and (slot.name in call.caller.agents or not call.caller.agents)
+            if slot.live and call.caller.may_use(slot.name)
             if (definition := slot.live.definition).is_workflow
         )
         return pb.ListWorkflowsResponse(workflows=page_of(summaries))

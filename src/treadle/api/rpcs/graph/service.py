@@ -6,18 +6,19 @@ from itertools import accumulate
 
 from treadle._proto.loom.v1 import graph_memory_pb2 as pb
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_of, page_size, require_not_negative
-from treadle.api.rpcs.graph_access import open_graph
-from treadle.api.rpcs.graph_messages import (
+from treadle.api.rpcs.graph.access import open_graph
+from treadle.api.rpcs.graph.messages import (
     edge_message,
     entity_message,
     lineage_message,
     memory_message,
     scored_message,
 )
+from treadle.core.errors import invalid
 from treadle.knowledge.graph.graph import MAX_CANDIDATES, Graph, Scored, parts_of, within
 from treadle.runtime.engine import Engine
 from treadle.store.graph.entities import Direction
-from treadle.store.graph.records import Draft, Link, invalid, required
+from treadle.store.graph.records import Draft, Link, required
 
 _MAX_DEPTH = 5
 _DIRECTIONS: dict[int, Direction] = {

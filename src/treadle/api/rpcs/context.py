@@ -21,7 +21,7 @@ _DEFAULT_HITS, _MAX_HITS = 20, 200
 _MOST_SIZES = 200
 
 
-class MemoryRpcs:
+class ContextRpcs:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._sessions, self._inspection = engine, engine.sessions, engine.inspection
 

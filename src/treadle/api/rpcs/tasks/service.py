@@ -1,10 +1,10 @@
 """TaskService."""
 
 from treadle._proto.loom.v1 import task_pb2 as pb
-from treadle.api.rpcs import tasks_wire as wire
 from treadle.api.rpcs.calls import Call, page_of, page_size
-from treadle.api.rpcs.tasks_boards import BoardRpcs
-from treadle.core.errors import Code, TreadleError
+from treadle.api.rpcs.tasks import messages
+from treadle.api.rpcs.tasks.boards import BoardRpcs
+from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.text import shorten
 from treadle.knowledge.tasks.board import home_of
 from treadle.store.tasks.editing import Editing
@@ -15,34 +15,33 @@ from treadle.store.tasks.records import (
     Link,
     Step,
     Wanted,
-    invalid,
     number_of,
     require_size,
 )
 
-_EDITABLE = (*wire.DETAILS, "assignee_agent_id", "parent_id", "status")
+_EDITABLE = (*messages.DETAILS, "assignee_agent_id", "parent_id", "status")
 _UNCHECKED = "The task is closed. Its acceptance criteria were not checked."
 
 
 class TaskRpcs(BoardRpcs):
     async def CreateTask(self, request: pb.CreateTaskRequest, call: Call) -> pb.CreateTaskResponse:
-        task, names = request.task, wire.set_fields(request.task)
-        wire.warn_unused(call, names, (*_EDITABLE, "board_id", "owner_agent_id"))
+        task, names = request.task, messages.set_fields(request.task)
+        messages.warn_unused(call, names, (*_EDITABLE, "board_id", "owner_agent_id"))
         author = await self._agent(call, task.owner_agent_id)
         assignee = await self._agent(call, task.assignee_agent_id)
         step = Step(
-            Details(**wire.details_in(task, wire.DETAILS), author=author, assignee=assignee)
+            Details(**messages.details_in(task, messages.DETAILS), author=author, assignee=assignee)
         )
-        parent, home = wire.optional_number(task.parent_id), "default"
+        parent, home = messages.optional_number(task.parent_id), "default"
         if author and not (task.board_id or parent):
             home = home_of((await self._visit(call, author)).spec)
 
         def create(editing: Editing) -> pb.Task:
             board = task.board_id or (editing.task(parent).board if parent else home)
             (made,) = editing.add(board, [step], parent)
-            if wire.word(task, "status") not in ("", "open"):
-                made = editing.move(made.number, wire.status_in(task, "status"))
-            return wire.task_message(made)
+            if messages.word(task, "status") not in ("", "open"):
+                made = editing.move(made.number, messages.status_in(task, "status"))
+            return messages.task_message(made)
 
         return pb.CreateTaskResponse(task=await self._store.write(call.owner, create, author))
 
@@ -52,9 +51,9 @@ class TaskRpcs(BoardRpcs):
             above = [Link(number, task.parent, "parent_child")] if task.parent else []
             below = [Link(child, number, "parent_child") for child in task.children]
             return pb.GetTaskResponse(
-                task=wire.task_message(task),
-                dependencies=map(wire.link_message, reading.links_from(number) + above),
-                dependents=map(wire.link_message, reading.links_to(number) + below),
+                task=messages.task_message(task),
+                dependencies=map(messages.link_message, reading.links_from(number) + above),
+                dependents=map(messages.link_message, reading.links_to(number) + below),
             )
 
         return await self._store.read(call.owner, get)
@@ -63,23 +62,25 @@ class TaskRpcs(BoardRpcs):
         task, number = request.task, number_of(request.task.id)
         for name in sorted({*request.update_mask} - {*_EDITABLE}):
             raise invalid(f'update_mask has "{shorten(name, 60)}". Use: {", ".join(_EDITABLE)}.')
-        before = wire.task_message(await self._store.read(call.owner, lambda r: r.task(number)))
+        before = messages.task_message(await self._store.read(call.owner, lambda r: r.task(number)))
         # A task that was read may be sent back whole, with a field or two changed.
         names = list(request.update_mask) or [
-            name for name in wire.set_fields(task) if getattr(task, name) != getattr(before, name)
+            name
+            for name in messages.set_fields(task)
+            if getattr(task, name) != getattr(before, name)
         ]
-        wire.warn_unused(call, names, (*_EDITABLE, "id", "updated_at"))
-        changes = wire.details_in(task, names)
+        messages.warn_unused(call, names, (*_EDITABLE, "id", "updated_at"))
+        changes = messages.details_in(task, names)
         if "assignee_agent_id" in names:
             changes["assignee"] = await self._agent(call, task.assignee_agent_id)
 
         def update(editing: Editing) -> pb.Task:
             now = editing.edit(number, changes)
             if "parent_id" in names:
-                now = editing.adopt(number, wire.optional_number(task.parent_id))
-            if "status" in names and (status := wire.status_in(task, "status")) != now.status:
+                now = editing.adopt(number, messages.optional_number(task.parent_id))
+            if "status" in names and (status := messages.status_in(task, "status")) != now.status:
                 now = editing.move(number, status)
-            return wire.task_message(now)
+            return messages.task_message(now)
 
         return pb.UpdateTaskResponse(task=await self._store.write(call.owner, update))
 
@@ -96,16 +97,16 @@ class TaskRpcs(BoardRpcs):
         limit = page_size(request.limit, request.offset)
         wanted = Wanted(
             request.board_id,
-            wire.word(request, "status"),
-            wire.word(request, "priority"),
-            category=wire.word(request, "category"),
+            messages.word(request, "status"),
+            messages.word(request, "priority"),
+            category=messages.word(request, "category"),
             assignee=await self._agent(call, request.assignee_agent_id),
-            parent=wire.optional_number(request.parent_id),
+            parent=messages.optional_number(request.parent_id),
             words=request.query,
         )
 
         def page(reading: Reading) -> pb.ListTasksResponse:
-            tasks = map(wire.task_message, reading.page(wanted, limit, request.offset))
+            tasks = map(messages.task_message, reading.page(wanted, limit, request.offset))
             return pb.ListTasksResponse(tasks=page_of(tasks), total_count=reading.count(wanted))
 
         return await self._store.read(call.owner, page)
@@ -125,7 +126,7 @@ class TaskRpcs(BoardRpcs):
                 if error.code is not Code.FAILED_PRECONDITION:
                     raise
                 why = error.message
-            task = wire.task_message(editing.task(number))
+            task = messages.task_message(editing.task(number))
             return pb.ClaimTaskResponse(task=task, success=not why, error=why)
 
         return await self._store.write(call.owner, claim, agent)
@@ -135,7 +136,7 @@ class TaskRpcs(BoardRpcs):
     ) -> pb.ReleaseTaskResponse:
         number = number_of(request.task_id)
         task = await self._store.write(call.owner, lambda e: e.release(number, request.session_id))
-        return pb.ReleaseTaskResponse(task=wire.task_message(task))
+        return pb.ReleaseTaskResponse(task=messages.task_message(task))
 
     async def CloseTask(self, request: pb.CloseTaskRequest, call: Call) -> pb.CloseTaskResponse:
         require_size(TEXT_BYTES, output=request.output)
@@ -147,7 +148,7 @@ class TaskRpcs(BoardRpcs):
                 task = editing.edit(task.number, {"metadata": metadata})
             has_criteria = bool(task.details.acceptance_criteria)
             return pb.CloseTaskResponse(
-                task=wire.task_message(task),
+                task=messages.task_message(task),
                 validation_passed=not has_criteria,
                 validation_feedback=_UNCHECKED if has_criteria else "",
             )
@@ -157,18 +158,18 @@ class TaskRpcs(BoardRpcs):
     async def TransitionTask(
         self, request: pb.TransitionTaskRequest, call: Call
     ) -> pb.TransitionTaskResponse:
-        number, status = number_of(request.task_id), wire.status_in(request, "new_status")
+        number, status = number_of(request.task_id), messages.status_in(request, "new_status")
         if request.reason and status in ("open", "in_progress"):
             call.warn(f"reason has no effect on a task that becomes {status}")
         task = await self._store.write(call.owner, lambda e: e.move(number, status, request.reason))
-        return pb.TransitionTaskResponse(task=wire.task_message(task))
+        return pb.TransitionTaskResponse(task=messages.task_message(task))
 
     async def AddDependency(
         self, request: pb.AddTaskDependencyRequest, call: Call
     ) -> pb.AddTaskDependencyResponse:
-        link = wire.link_in(request.dependency, call)
+        link = messages.link_in(request.dependency, call)
         made = await self._store.write(call.owner, lambda editing: editing.link(link))
-        return pb.AddTaskDependencyResponse(dependency=wire.link_message(made))
+        return pb.AddTaskDependencyResponse(dependency=messages.link_message(made))
 
     async def RemoveDependency(
         self, request: pb.RemoveTaskDependencyRequest, call: Call

@@ -6,9 +6,9 @@ from treadle._proto.treadle.v1 import runs_pb2 as pb
 from treadle.api.access.agents import agent_for
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, fitted, page_of, page_size
 from treadle.api.rpcs.questions import require_usable, traceparent_of
-from treadle.api.rpcs.run_graph import graph_of
 from treadle.api.rpcs.turn_events import turn_message
-from treadle.api.rpcs.workflows import saved_for
+from treadle.api.rpcs.workflows.access import saved_for
+from treadle.api.rpcs.workflows.run_graph import graph_of
 from treadle.core.records import turn_id
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine

@@ -4,15 +4,17 @@ from functools import partial
 
 from treadle._proto.treadle.v1 import memories_pb2 as pb
 from treadle.api.rpcs.calls import Call, page_of, page_size
-from treadle.api.rpcs.graph_access import open_graph
+from treadle.api.rpcs.graph.access import open_graph
+from treadle.core.errors import invalid
 from treadle.knowledge.graph.graph import Graph
+from treadle.knowledge.graph.keeper import GraphKeeper
 from treadle.runtime.engine import Engine
-from treadle.store.graph.records import Draft, Memory, invalid
+from treadle.store.graph.records import Draft, Memory
 
 
-class MemoriesRpcs:
+class MemoryRpcs:
     def __init__(self, engine: Engine) -> None:
-        self._open, self._keeper = partial(open_graph, engine), engine.knowledge.graph
+        self._open, self._keeper = partial(open_graph, engine), engine.knowledge.keeper(GraphKeeper)
 
     async def ListMemories(
         self, request: pb.ListMemoriesRequest, call: Call

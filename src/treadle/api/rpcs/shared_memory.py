@@ -11,8 +11,8 @@ from treadle.core.records import SessionKey, digest_of
 from treadle.core.tasks import in_daemon_thread
 from treadle.runtime.engine import Engine
 from treadle.store.messaging.shared import Space, Value, Write, run_number
+from treadle.teams.messaging.bounds import pattern_in, require_name
 from treadle.teams.messaging.bus import matches
-from treadle.teams.messaging.checks import require_name
 from treadle.teams.messaging.keeper import MessagingKeeper
 from treadle.teams.messaging.memory import OF_A_RUN
 
@@ -22,10 +22,6 @@ _NAMESPACES = {
     if number
 }
 _MOST_LISTED = REPLY_BYTES // 260
-
-
-def pattern_in(field: str, pattern: str) -> str:
-    return pattern and require_name(field, pattern)
 
 
 class SharedMemoryRpcs:

@@ -12,12 +12,12 @@ from treadle._proto.loom.v1 import schedule_pb2 as pb
 from treadle._proto.loom.v1.workflow_pattern_pb2 import WorkflowPattern
 from treadle._proto.loom.v1.workflow_pb2 import ExecuteWorkflowResponse
 from treadle._proto.treadle.v1 import schedules_pb2 as ours
-from treadle.api.rpcs import schedules_wire as wire
 from treadle.api.rpcs.calls import REPLY_BYTES, Call, page_size, require_not_negative
 from treadle.api.rpcs.questions import require_usable
-from treadle.api.rpcs.schedules_access import ScheduleAccess, missing
-from treadle.api.rpcs.workflow_pattern import from_flow
-from treadle.api.rpcs.workflows import inline_for, saved_for
+from treadle.api.rpcs.schedules import messages
+from treadle.api.rpcs.schedules.access import ScheduleAccess, missing
+from treadle.api.rpcs.workflows.access import inline_for, saved_for
+from treadle.api.rpcs.workflows.pattern import from_flow
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import digest_of
 from treadle.core.schedules import Schedule, Terms
@@ -151,7 +151,7 @@ class ScheduleRpcs:
     ) -> pb.GetScheduleHistoryResponse:
         schedule = await self._access.find(call, request.schedule_id)
         history = await self._store.history(schedule.id, page_size(request.limit, 0))
-        return pb.GetScheduleHistoryResponse(executions=map(wire.execution, history))
+        return pb.GetScheduleHistoryResponse(executions=map(messages.execution, history))
 
     async def ListSchedules(
         self, request: ours.ListSchedulesRequest, call: Call
@@ -182,7 +182,7 @@ class ScheduleRpcs:
 
     async def _terms(self, config: pb.ScheduleConfig) -> Terms:
         least = self._engine.spec.scheduler.min_interval_seconds
-        return await in_daemon_thread(lambda: wire.terms_in(config, least))
+        return await in_daemon_thread(lambda: messages.terms_in(config, least))
 
     async def _inline(self, call: Call, pattern: WorkflowPattern) -> dict[str, Any]:
         inline, registry = await inline_for(self._engine, call, pattern), self._engine.registry
@@ -202,7 +202,9 @@ class ScheduleRpcs:
         return live.definition.workflow
 
     async def _loom(self, schedule: Schedule) -> pb.ScheduledWorkflow:
-        message = wire.scheduled_workflow(schedule, await self._store.history(schedule.id, _RECENT))
+        message = messages.scheduled_workflow(
+            schedule, await self._store.history(schedule.id, _RECENT)
+        )
         with suppress(TreadleError):  # its workflow is gone, which its history will say
             pattern = from_flow((await self._workflow(schedule)).flow)
             if 0 < pattern.ByteSize() < REPLY_BYTES // 2:
@@ -212,7 +214,9 @@ class ScheduleRpcs:
     async def _ours(self, schedule: Schedule, times: int = 1, entries: int = 1) -> ours.Schedule:
         now = self._keeper.clock()
         upcoming = await in_daemon_thread(lambda: rules.upcoming(schedule, times, now))
-        return wire.described(schedule, upcoming, await self._store.history(schedule.id, entries))
+        return messages.described(
+            schedule, upcoming, await self._store.history(schedule.id, entries)
+        )
 
 
 def _key_of(call: Call) -> str:

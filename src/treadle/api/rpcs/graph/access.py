@@ -7,6 +7,7 @@ from treadle.api.rpcs.calls import Call
 from treadle.core.errors import Code, TreadleError
 from treadle.knowledge.graph.faculty import GraphFaculty
 from treadle.knowledge.graph.graph import Graph
+from treadle.knowledge.graph.keeper import GraphKeeper
 from treadle.runtime.engine import Engine
 from treadle.spec.graph import GraphMemorySpec
 from treadle.store.graph.records import Scope
@@ -25,11 +26,10 @@ async def open_graph(
     """Users can still read and erase what an agent knows once it is stopped, or its block gone."""
     user, registry = call.user(owner), engine.registry
     slot = registry.find(await agent_for(engine, call, agent) or registry.serving("")[0])
-    faculties = slot.live.agent.faculties if slot.live else ()
-    faculty = next((each for each in faculties if isinstance(each, GraphFaculty)), None)
+    faculty = GraphFaculty.among(slot.live.agent.faculties) if slot.live else None
     if to_add and not faculty:
         message = f'The agent "{slot.name}" has no graph memory. Give it memory.graph_memory.'
         raise TreadleError(Code.FAILED_PRECONDITION, message)
     spec = faculty.spec if faculty else GraphMemorySpec()
-    graph = engine.knowledge.graph.graph(Scope(user, slot.id), spec)
+    graph = engine.knowledge.keeper(GraphKeeper).graph(Scope(user, slot.id), spec)
     return Opened(graph, faculty.budget if faculty else _BUDGET_WHEN_OFF)

@@ -7,11 +7,12 @@ from typing import cast
 
 from treadle._proto.loom.v1 import task_pb2 as pb
 from treadle.api.access.agents import agent_for
-from treadle.api.rpcs import tasks_wire as wire
 from treadle.api.rpcs.calls import Call, page_of, page_size, require_not_negative
+from treadle.api.rpcs.tasks import messages
 from treadle.core.tasks import in_daemon_thread
 from treadle.knowledge.scene import Visit
 from treadle.knowledge.tasks.board import board_keys, home_of
+from treadle.knowledge.tasks.keeper import TaskKeeper
 from treadle.knowledge.tasks.planning import Goal, plan
 from treadle.knowledge.tasks.wording import Overview, overview
 from treadle.runtime.engine import Engine
@@ -25,20 +26,20 @@ _MOST_BLOCKED, _MOST_BLOCKERS, _MOST_IN_CONTEXT = 500, 50, 10
 
 class BoardRpcs:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._store = engine, engine.knowledge.tasks.store
+        self._engine, self._store = engine, engine.knowledge.keeper(TaskKeeper).store
 
     async def CreateBoard(
         self, request: pb.CreateBoardRequest, call: Call
     ) -> pb.CreateBoardResponse:
-        board = wire.board_in(request.board, call)
+        board = messages.board_in(request.board, call)
         made = await self._store.write(call.owner, lambda editing: editing.add_board(board))
-        return pb.CreateBoardResponse(board=wire.board_message(made, {}))
+        return pb.CreateBoardResponse(board=messages.board_message(made, {}))
 
     async def GetBoard(self, request: pb.GetBoardRequest, call: Call) -> pb.GetBoardResponse:
         def get(reading: Reading) -> pb.GetBoardResponse:
             board, lanes = reading.board(request.board_id), reading.lanes(request.board_id)
             return pb.GetBoardResponse(
-                board=wire.board_message(board, lanes), stats=wire.stats_message(lanes)
+                board=messages.board_message(board, lanes), stats=messages.stats_message(lanes)
             )
 
         return await self._store.read(call.owner, get)
@@ -46,7 +47,7 @@ class BoardRpcs:
     async def ListBoards(self, request: pb.ListBoardsRequest, call: Call) -> pb.ListBoardsResponse:
         def every(reading: Reading) -> pb.ListBoardsResponse:  # their limits keep it in one reply
             return pb.ListBoardsResponse(
-                boards=[wire.board_message(b, {}) for b in reading.boards()]
+                boards=[messages.board_message(b, {}) for b in reading.boards()]
             )
 
         return await self._store.read(call.owner, every)
@@ -55,15 +56,18 @@ class BoardRpcs:
         self, request: pb.GetReadyFrontRequest, call: Call
     ) -> pb.GetReadyFrontResponse:
         require_not_negative(max_results=request.max_results)
-        agent, least = await self._agent(call, request.agent_id), wire.word(request, "min_priority")
+        agent, least = (
+            await self._agent(call, request.agent_id),
+            messages.word(request, "min_priority"),
+        )
 
         def front(reading: Reading) -> pb.GetReadyFrontResponse:
             board = reading.board(request.board_id).id
             wanted = Wanted(board, "open", at_least=least, free_for=agent)
             tasks = reading.page(wanted, page_size(request.max_results, 0), by_urgency=True)
             return pb.GetReadyFrontResponse(
-                ready_tasks=page_of(map(wire.task_message, tasks)),
-                stats=wire.stats_message(reading.lanes(board)),
+                ready_tasks=page_of(map(messages.task_message, tasks)),
+                stats=messages.stats_message(reading.lanes(board)),
             )
 
         return await self._store.read(call.owner, front)
@@ -75,7 +79,9 @@ class BoardRpcs:
             board = reading.board(request.board_id).id
             wanted, graph = Wanted(board, "blocked"), reading.graph(board)
             tasks = reading.page(wanted, _MOST_BLOCKED)
-            reply = pb.GetBlockedTasksResponse(blocked_tasks=page_of(map(wire.task_message, tasks)))
+            reply = pb.GetBlockedTasksResponse(
+                blocked_tasks=page_of(map(messages.task_message, tasks))
+            )
             for task in tasks[: len(reply.blocked_tasks)]:
                 blockers = graph.blockers(task.number)[:_MOST_BLOCKERS]
                 reply.blockers[task.id].task_ids.extend(map(id_of, blockers))
@@ -94,12 +100,12 @@ class BoardRpcs:
             call.warn(f"max_depth has no effect above {DEEPEST}")
         visit = await self._visit(call, request.agent_id)
         keys, board = board_keys(visit.spec), request.board_id
-        if (parent := wire.optional_number(request.parent_task_id)) and not board:
+        if (parent := messages.optional_number(request.parent_task_id)) and not board:
             board = await self._store.read(call.owner, lambda reading: reading.task(parent).board)
         goal = Goal(
             request.goal,
             board or home_of(visit.spec),
-            cast(Strategy, wire.word(request, "strategy") or keys.strategy),
+            cast(Strategy, messages.word(request, "strategy") or keys.strategy),
             request.max_depth or keys.max_depth,
             request.context,
             parent,
@@ -110,10 +116,10 @@ class BoardRpcs:
             tasks = planned.add(editing)
             links = (link for task in tasks for link in editing.links_from(task.number))
             return pb.DecomposeTaskResponse(
-                tasks=map(wire.task_message, tasks),
-                dependencies=map(wire.link_message, links),
+                tasks=map(messages.task_message, tasks),
+                dependencies=map(messages.link_message, links),
                 reasoning=planned.reasoning,
-                board=wire.board_message(editing.board(goal.board), editing.lanes(goal.board)),
+                board=messages.board_message(editing.board(goal.board), editing.lanes(goal.board)),
             )
 
         return await self._store.write(call.owner, add, visit.spec.name)
@@ -130,13 +136,13 @@ class BoardRpcs:
             ahead = sorted({other for each in mine for other in graph.blockers(each)})
             behind = (n for n in seen.lanes["blocked"] if mine.intersection(graph.blockers(n)))
             return pb.TaskContext(
-                current_tasks=map(wire.task_message, seen.mine),
-                ready_tasks=map(wire.task_message, seen.ready),
+                current_tasks=map(messages.task_message, seen.mine),
+                ready_tasks=map(messages.task_message, seen.ready),
                 blocked_by_me=map(
-                    wire.task_message, reading.those(islice(behind, _MOST_IN_CONTEXT))
+                    messages.task_message, reading.those(islice(behind, _MOST_IN_CONTEXT))
                 ),
-                blocking_me=map(wire.task_message, reading.those(ahead[:_MOST_IN_CONTEXT])),
-                stats=wire.stats_message(seen.lanes),
+                blocking_me=map(messages.task_message, reading.those(ahead[:_MOST_IN_CONTEXT])),
+                stats=messages.stats_message(seen.lanes),
             ), seen
 
         reply, seen = await self._store.read(call.owner, context)
@@ -155,7 +161,7 @@ class BoardRpcs:
                 if request.board_id in ("", change.board) and agent in ("", change.agent):
                     gone = pb.Task(id=id_of(change.task), board_id=change.board)
                     yield pb.TaskUpdate(
-                        task=wire.task_message(task) if task else gone,
+                        task=messages.task_message(task) if task else gone,
                         action=change.action,
                         agent_id=change.agent,
                         timestamp=int(change.at),

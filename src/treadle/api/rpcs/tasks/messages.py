@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from treadle._proto.loom.v1 import task_pb2 as pb
 from treadle.api.rpcs.calls import Call
+from treadle.core.errors import invalid
 from treadle.core.text import shorten
 from treadle.store.tasks.records import (
     STATUSES,
@@ -15,7 +16,6 @@ from treadle.store.tasks.records import (
     Status,
     Task,
     id_of,
-    invalid,
     number_of,
 )
 

@@ -1,10 +1,8 @@
 """The bounds on what callers and models put into messages and shared memory."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from treadle.core.errors import Code, TreadleError
-from treadle.core.tool import ToolError
 
 MESSAGE_BYTES = 1024 * 1024
 _NAME_BYTES, _METADATA_BYTES = 256, 16_000
@@ -29,9 +27,5 @@ def require_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     return dict(metadata)
 
 
-@contextmanager
-def told_to_model() -> Iterator[None]:
-    try:
-        yield
-    except TreadleError as error:
-        raise ToolError(f"{error.cause}: {error.message}") from None
+def pattern_in(field: str, pattern: str) -> str:
+    return pattern and require_name(field, pattern)

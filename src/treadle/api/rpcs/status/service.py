@@ -7,7 +7,7 @@ from treadle import __version__
 from treadle._proto.loom.v1 import server_pb2 as pb
 from treadle._proto.treadle.v1.status_pb2 import GetStatusRequest, GetStatusResponse
 from treadle.api.rpcs.calls import Call
-from treadle.api.rpcs.status_report import report_status
+from treadle.api.rpcs.status.report import report_status
 from treadle.api.rpcs.tls import tls_config
 from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
