@@ -11,7 +11,8 @@ import pytest
 from cli_support import client_of
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from store_support import every_row, is_sound, on_postgres, sql
-from support import history, one_agent, open_store, refused, weave, with_tools
+from support import history, journal, one_agent, open_store, refused, weave, with_tools
+from workflow_support import line, members, workflows
 from workspace_support import upload
 
 from treadle._proto.loom.v1 import artifact_pb2, session_pb2, weave_pb2
@@ -352,3 +353,17 @@ async def test_searches_stay_exact_when_separators_are_renewed(tmp_path, seed):
     finally:
         await database.aclose()
     assert renewals
+
+
+@pytest.mark.slow
+async def test_the_steps_of_a_deleted_run_are_not_listed_and_come_back_with_it(serve, model):
+    server = await serve(members("ann") | workflows(relay=line("ann", "ann")), env=KEEPING)
+    model.otherwise = "OK."
+    await weave(server, "Go", agent_id="relay", session_id="run")
+    step, _ = (e["session"] for e in await journal(server, "run") if e["kind"] == "stepping")
+    await delete(server, "run")
+
+    deleted = server.client.store.ListDeletedSessions(store_pb2.ListDeletedSessionsRequest())
+    assert [each.session_id async for each in deleted] == ["run"]
+    await server.client.store.RestoreSession(store_pb2.RestoreSessionRequest(session_id="run"))
+    assert len(await history(server, step)) == 2

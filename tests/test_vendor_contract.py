@@ -403,3 +403,12 @@ async def test_after_a_restart_every_vendor_gets_the_same_prefix(server):
         assert await talk("Again") == "B."
         before, after = (request.blocks for request in vendor.requests[-2:])
         assert after[: len(before)] == before, vendor.name
+
+
+async def test_a_models_window_and_room_to_answer_follow_the_catalogue(server):
+    vendor = server.vendors["anthropic"]
+    vendor.will("Hello.")
+    reply = await weave(server, "Hi", agent_id="anthropic-plain")
+
+    assert reply.context_state.context_tokens_max == 1_000_000
+    assert vendor.last.body["max_tokens"] == 16_384

@@ -79,6 +79,7 @@ class Choice:
     id: str | None = None
     idle_since: float | None = None  # in sight, with no open turn and no change after this
     deleted_before: float | None = None
+    root: int | None = None  # the session that began them; 0 for those that users began
 
     @property
     def takes_busy_sessions(self) -> bool:
@@ -88,6 +89,7 @@ class Choice:
         terms = {
             "owner = ?": self.owner,
             "id = ?": self.id,
+            "root = ?": self.root,
             f"deleted_at IS NULL AND updated_at < ? AND NOT {_HAS_OPEN_TURN}": self.idle_since,
             f"{DELETED} AND deleted_at < ?": self.deleted_before,
         }
