@@ -15,8 +15,8 @@ from treadle._proto.treadle.v1 import approvals_pb2 as pb
 from treadle._proto.treadle.v1 import sessions_pb2, turns_pb2
 from treadle.core.entries import Asked, Decided
 from treadle.core.progress import Progress
-from treadle.runtime.asking import decide
 from treadle.runtime.endings import CANCELLED
+from treadle.runtime.tooling.asking import decide
 from treadle.testing import call, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -29,7 +29,7 @@ from treadle._proto.treadle.v1 import deployments_pb2 as pb
 from treadle._proto.treadle.v1 import status_pb2
 from treadle.core.agents import RevisionEvent
 from treadle.registry.history import previous
-from treadle.runtime.traffic import Traffic, decide
+from treadle.runtime.releasing.traffic import Traffic, decide
 from treadle.spec.rollout import RolloutSpec
 from treadle.testing import eventually
 

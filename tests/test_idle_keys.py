@@ -17,7 +17,7 @@ from treadle.core.errors import ProviderError
 from treadle.core.schedules import Terms
 from treadle.core.tool import Contract
 from treadle.providers.accounts import VENDORS, Accounts
-from treadle.runtime.cast import ROLES
+from treadle.runtime.building.cast import ROLES
 from treadle.spec import agent, backend, budget, delegation, llm, network, policy, tls, tools
 from treadle.spec.accounts import AccountSpec
 from treadle.spec.conform import keys_of
@@ -28,8 +28,8 @@ SOURCE = Path(treadle.__file__).parent
 # They show, compare or check what a key says, which is no effect.
 ONLOOKERS = tuple(
     f"treadle.{name}"
-    for name in """cli. doctor. validation. runtime.widening runtime.case_references.
-    runtime.tool_references. teams.authoring. teams.mermaid. api.rpcs.agent_config. api.rpcs.tls.
+    for name in """cli. doctor. validation. runtime.releasing.widening runtime.building.case_references.
+    runtime.building.tool_references. teams.authoring. teams.mermaid. api.rpcs.agent_config. api.rpcs.tls.
     spec.backend_reader._checked spec.workflow._check_stages""".split()
 )
 # Their keys are copied, under the same names, into a class that is read in their place.
@@ -48,7 +48,7 @@ BY_NAME = [
     (agent.ConfigSpec, "max_turns timeout_seconds", "runtime"),
     (backend.BackendConfig, "base_url endpoint api_key_env", "tools/backends/web"),
     (backend.BackendFileSpec, "rest graphql", "spec/backend_reader.py"),
-    (budget.BudgetSpec, "agent_per_day user_per_day", "runtime/budgets.py"),
+    (budget.BudgetSpec, "agent_per_day user_per_day", "runtime/models/budgets.py"),
     (llm.PriceSpec, "input output cache_read cache_write", "providers/catalogue.py"),
     (network.SearchEndpointsSpec, "tavily brave serpapi duckduckgo", "tools/network/vendors.py"),
     (network.WebSearchSpec, "tavily_api_key brave_api_key serpapi_key", "tools/network/vendors.py"),

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from treadle.context.conversation import Conversation
 from treadle.context.render import without_stamp
-from treadle.core.entries import Body, whole_text
+from treadle.core.entries import Body
+from treadle.core.speech import whole_text
 from treadle.importing.journal import Journal
 from treadle.store.loom import LoomMessage, LoomSession, LoomSnapshot
 

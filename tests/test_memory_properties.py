@@ -14,12 +14,13 @@ from support import agent_file, with_tools
 from treadle.app import running
 from treadle.context.conversation import Conversation
 from treadle.context.paging import PageSize
-from treadle.core.entries import Evicted, Folded, Question, Reply, Reset, whole_text
+from treadle.core.entries import Evicted, Folded, Question, Reply, Reset
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionKey
+from treadle.core.speech import whole_text
 from treadle.providers.wires.chat import request_body
 from treadle.runtime.endings import CANCELLED
-from treadle.runtime.retrieval import Retrieval
+from treadle.runtime.tooling.retrieval import Retrieval
 from treadle.spec.settings import load_settings
 from treadle.testing import Failure, call, eventually
 from treadle.testing import Reply as Scripted

@@ -7,8 +7,8 @@ import yaml
 from spec_support import built, survey
 from support import agent_file
 
-from treadle.runtime.widening import widenings
-from treadle.runtime.widening_keys import ITEMS, KEYS, Wider
+from treadle.runtime.releasing.widening import widenings
+from treadle.runtime.releasing.widening_keys import ITEMS, KEYS, Wider
 from treadle.spec.agent import AgentSpec
 from treadle.spec.conform import is_spec, keys_of
 

@@ -29,25 +29,25 @@ from treadle.registry.following import follow_files
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
 from treadle.runtime.afterwork import Afterwork
-from treadle.runtime.approvals import Approvals
-from treadle.runtime.budgets import Budgets
-from treadle.runtime.canary import Canaries
-from treadle.runtime.checking import Checker
-from treadle.runtime.deployment import AgentBuilder, Deployment
+from treadle.runtime.building.deployment import AgentBuilder, Deployment
 from treadle.runtime.engine import Engine
-from treadle.runtime.gatekeeper import Gatekeeper
-from treadle.runtime.inspection import Inspection
+from treadle.runtime.managing.inspection import Inspection
+from treadle.runtime.managing.retention import Retention
+from treadle.runtime.managing.sessions import Sessions
 from treadle.runtime.memory import Memory
-from treadle.runtime.model_calls import ModelCalls
-from treadle.runtime.releases import Releases
+from treadle.runtime.models.budgets import Budgets
+from treadle.runtime.models.model_calls import ModelCalls
+from treadle.runtime.releasing.canary import Canaries
+from treadle.runtime.releasing.checking import Checker
+from treadle.runtime.releasing.gatekeeper import Gatekeeper
+from treadle.runtime.releasing.releases import Releases
+from treadle.runtime.releasing.trials import Trials
 from treadle.runtime.replicas import Replicas
-from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.scenes import Visits
 from treadle.runtime.services import Services
 from treadle.runtime.session_cache import SessionCache
-from treadle.runtime.sessions import Sessions
-from treadle.runtime.trials import Trials
+from treadle.runtime.tooling.approvals import Approvals
 from treadle.spec.limits import Limits
 from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings

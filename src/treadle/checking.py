@@ -14,9 +14,9 @@ from treadle.core.agents import CheckResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import all_of
 from treadle.registry.compiler import Built, Survey
-from treadle.runtime.checking import Checker
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
+from treadle.runtime.releasing.checking import Checker
 from treadle.spec.problems import Place, did_you_mean
 from treadle.spec.settings import Settings
 from treadle.spec.storage import StorageSpec

@@ -8,7 +8,7 @@ from treadle.providers.selection import Providers
 from treadle.registry.compiler import Survey
 from treadle.registry.folder import Folder
 from treadle.registry.live_settings import LiveSettings
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.spec.settings import Settings
 
 

@@ -17,7 +17,7 @@ from treadle.registry.folder import (
     read_bounded,
 )
 from treadle.registry.live_settings import LiveSettings
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.spec.backend_reader import read_backend_file
 from treadle.spec.layouts import parse_file
 from treadle.spec.library import PATTERNS, SKILLS, Shelf

@@ -16,9 +16,9 @@ from treadle.core.entries import (
     Reply,
     Started,
     ToolResult,
-    time_of,
 )
 from treadle.core.model import Message, Origin, ToolCall
+from treadle.core.speech import time_of
 from treadle.core.tool import ToolError, parse_arguments
 
 RENDERER = 1

@@ -13,7 +13,7 @@ from treadle.doctor.programs import check_mcp_commands, check_sandbox
 from treadle.doctor.storage import check_storage
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Survey
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.spec.problems import Problem, SpecError
 from treadle.spec.settings import Settings, load_settings
 from treadle.spec.variables import secrets_of

@@ -6,7 +6,7 @@ from treadle.context import tokens
 from treadle.core.entries import Briefed
 from treadle.core.tasks import in_daemon_thread
 from treadle.knowledge.skills.roster import all_ended
-from treadle.runtime.agent import Agent
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session

@@ -8,38 +8,29 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from treadle.core.entries import (
-    Ended,
-    Entry,
-    Failing,
-    Queued,
-    Reset,
-    Resumed,
-    Started,
-    Suspended,
-    whole_text,
-)
+from treadle.core.entries import Ended, Entry, Failing, Queued, Reset, Resumed, Started, Suspended
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.progress import Progress
+from treadle.core.speech import whole_text
 from treadle.core.tasks import uninterrupted
 from treadle.knowledge.patterns.patterns import require_pattern
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Agent
-from treadle.runtime.canary import Canaries
+from treadle.runtime.building.agent import Agent
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.children import end_children
-from treadle.runtime.compensation import compensate, to_undo
 from treadle.runtime.conductor import conductor_among
-from treadle.runtime.deployment import Deployment
 from treadle.runtime.endings import INTERRUPTED, REPLACED
 from treadle.runtime.loop import TurnLoop
+from treadle.runtime.releasing.canary import Canaries
 from treadle.runtime.replicas import Replicas
 from treadle.runtime.scenes import scene_after_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session, with_stub
 from treadle.runtime.steps import allowed, closing, loose_ends
-from treadle.runtime.tool_call import Workshop
+from treadle.runtime.tooling.compensation import compensate, to_undo
+from treadle.runtime.tooling.tool_call import Workshop
 from treadle.runtime.turn import Turn, error_of
 from treadle.runtime.weighing import new_question_limit, stub_if_over, tokens_in_use
 from treadle.spec.limits import Limits

@@ -7,17 +7,17 @@ from typing import assert_never
 
 from treadle.core.entries import Ended
 from treadle.core.model import ToolCall
-from treadle.runtime.agent import Agent
 from treadle.runtime.briefing import brief
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.replying import Replier
-from treadle.runtime.retrieval import Retrieval
 from treadle.runtime.reviewing import review
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.steps import CallModel, Record, Review, RunTools, next_step
-from treadle.runtime.tool_call import Workshop
-from treadle.runtime.tool_calls import ToolRunner
+from treadle.runtime.tooling.retrieval import Retrieval
+from treadle.runtime.tooling.tool_call import Workshop
+from treadle.runtime.tooling.tool_calls import ToolRunner
 from treadle.runtime.turn import Turn
 from treadle.runtime.weighing import page_size, result_limit
 

@@ -12,9 +12,9 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.core.model import Waiting
 from treadle.core.tasks import cancel_and_wait
-from treadle.runtime.agent import Agent
-from treadle.runtime.model_calls import ModelCalls
-from treadle.runtime.payer import Payer, in_session
+from treadle.runtime.building.agent import Agent
+from treadle.runtime.models.model_calls import ModelCalls
+from treadle.runtime.models.payer import Payer, in_session
 from treadle.runtime.session import NO_TURN, Draft, Session
 from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.summaries import summarise

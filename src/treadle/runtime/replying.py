@@ -17,10 +17,10 @@ from treadle.core.errors import Fault, ProviderError
 from treadle.core.logs import log
 from treadle.core.model import ToolCall
 from treadle.core.tasks import in_daemon_thread, uninterrupted
-from treadle.runtime.agent import Agent
-from treadle.runtime.model_calls import Answer
-from treadle.runtime.payer import in_session
-from treadle.runtime.person import Person
+from treadle.runtime.building.agent import Agent
+from treadle.runtime.models.model_calls import Answer
+from treadle.runtime.models.payer import in_session
+from treadle.runtime.models.person import Person
 from treadle.runtime.reviewing import reviewer_of
 from treadle.runtime.services import Services
 from treadle.runtime.session import Draft, Session

@@ -5,7 +5,7 @@ from treadle.core.entries import Notice
 from treadle.core.errors import TreadleError
 from treadle.core.logs import log, log_bug
 from treadle.knowledge.faculty import Faculty
-from treadle.runtime.agent import Agent
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.scenes import scene_of_turn
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session

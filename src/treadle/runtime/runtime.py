@@ -15,9 +15,8 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, TurnRecord, digest_of
 from treadle.core.trace_ids import trace_id_of
 from treadle.registry.registry import Registry
-from treadle.runtime.canary import Canaries
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.children import UNWANTED
-from treadle.runtime.deployment import Deployment
 from treadle.runtime.endings import INTERRUPTED, REPLACED
 from treadle.runtime.lifecycle import (
     Lifecycle,
@@ -26,12 +25,13 @@ from treadle.runtime.lifecycle import (
     overloaded,
     require_room,
 )
+from treadle.runtime.releasing.canary import Canaries
+from treadle.runtime.releasing.trial import Trial
 from treadle.runtime.replicas import Replicas
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
 from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.steps import closing
-from treadle.runtime.trial import Trial
 from treadle.runtime.turn import Turn
 from treadle.runtime.turn_log import logging_turn
 from treadle.store.scope import acting_user, is_patient

@@ -12,13 +12,13 @@ from treadle.knowledge.scene import Scene, Visit
 from treadle.providers.model import Model
 from treadle.registry.compiler import Built
 from treadle.registry.registry import Registry
-from treadle.runtime.agent import Agent
-from treadle.runtime.asking import Asker
-from treadle.runtime.deployment import Deployment
-from treadle.runtime.model_calls import ModelCalls
-from treadle.runtime.payer import Payer, in_session, outside_turns
+from treadle.runtime.building.agent import Agent
+from treadle.runtime.building.deployment import Deployment
+from treadle.runtime.models.model_calls import ModelCalls
+from treadle.runtime.models.payer import Payer, in_session, outside_turns
 from treadle.runtime.services import Services
 from treadle.runtime.session import Session
+from treadle.runtime.tooling.asking import Asker
 from treadle.runtime.turn import Turn
 from treadle.runtime.weighing import BRIEFING_SHARE, room_in_turn
 from treadle.tools.policy import Policy

@@ -5,9 +5,9 @@ from weakref import WeakSet
 
 from treadle.knowledge.search import Search
 from treadle.runtime.afterwork import Afterwork
-from treadle.runtime.agent import Agent
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.memory import Memory
-from treadle.runtime.model_calls import ModelCalls
+from treadle.runtime.models.model_calls import ModelCalls
 from treadle.spec.limits import Limits
 from treadle.store.sessions import SessionStore
 from treadle.store.tables import Tables

@@ -34,7 +34,7 @@ from treadle.core.progress import Progress
 from treadle.core.records import SessionKey, SessionRecord
 from treadle.core.signal import Signal
 from treadle.core.tasks import uninterrupted, until_done
-from treadle.runtime.cast import Switches
+from treadle.runtime.building.cast import Switches
 from treadle.runtime.endings import DELETED
 from treadle.runtime.turn import Turn, error_of
 from treadle.store.sessions import Appending, Moved, SessionStore

@@ -19,7 +19,12 @@ from treadle.core.entries import (
 from treadle.core.model import ToolCall
 from treadle.core.progress import Progress
 from treadle.core.text import shorten
-from treadle.runtime.correction import corrections, demand, demand_format, truncation_failure
+from treadle.runtime.tooling.correction import (
+    corrections,
+    demand,
+    demand_format,
+    truncation_failure,
+)
 from treadle.spec.agent import ConfigSpec
 
 

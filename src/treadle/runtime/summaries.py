@@ -11,10 +11,10 @@ from treadle.core.errors import Fault, ProviderError, TreadleError
 from treadle.core.logs import log
 from treadle.core.model import Message
 from treadle.core.tasks import in_daemon_thread
-from treadle.runtime.agent import Compressor
-from treadle.runtime.budgets import REFUSALS
-from treadle.runtime.model_calls import Answer, ModelCalls
-from treadle.runtime.payer import Payer
+from treadle.runtime.building.agent import Compressor
+from treadle.runtime.models.budgets import REFUSALS
+from treadle.runtime.models.model_calls import Answer, ModelCalls
+from treadle.runtime.models.payer import Payer
 
 _MAX_PIECES = 200
 _LEAST_PIECE = 48

@@ -27,13 +27,13 @@ from treadle.core.model import Waiting
 from treadle.core.progress import Progress
 from treadle.core.records import SessionKey
 from treadle.core.signal import Signal
-from treadle.runtime.agent import Agent
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.clock import Clock
 from treadle.runtime.endings import INTERRUPTED
 
 if TYPE_CHECKING:
+    from treadle.runtime.releasing.trial import Trial
     from treadle.runtime.session import Session
-    from treadle.runtime.trial import Trial
 
 _DRAFT_SECONDS = 0.05
 _WATCHED_CHARACTERS = 300_000

@@ -8,7 +8,7 @@ from treadle.context.paging import PageSize
 from treadle.context.stubs import OversizeStub, oversize_stub
 from treadle.context.tokens import Weight
 from treadle.core.tasks import in_daemon_thread
-from treadle.runtime.agent import Agent
+from treadle.runtime.building.agent import Agent
 from treadle.runtime.session import Session
 
 T = TypeVar("T")

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from treadle.core.entries import Entry, speaker, time_of, whole_text
+from treadle.core.entries import Entry
+from treadle.core.speech import speaker, time_of, whole_text
 from treadle.core.text import shorten
 from treadle.store.passages import passages, shown
 from treadle.store.sql import Connection

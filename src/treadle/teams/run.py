@@ -18,10 +18,10 @@ from treadle.core.model import Usage
 from treadle.core.steps import Steps
 from treadle.knowledge.scene import Job, NoAnswer, Visit
 from treadle.providers.model import Model
-from treadle.runtime.asking import Asker
 from treadle.runtime.children import hash_of
 from treadle.runtime.engine import Engine
 from treadle.runtime.session import Session
+from treadle.runtime.tooling.asking import Asker
 from treadle.runtime.turn import Turn
 from treadle.spec.workflow import PLACEHOLDER
 from treadle.teams.errands import Errand, parent_for, run_errand

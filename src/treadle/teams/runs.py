@@ -14,7 +14,7 @@ from treadle.core.records import SessionKey, TurnRecord, split_turn_id, turn_id
 from treadle.core.tasks import in_daemon_thread
 from treadle.registry.directory import INLINE
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.turn import Turn
 from treadle.spec.decoding import check_size

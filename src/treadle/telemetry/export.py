@@ -15,7 +15,7 @@ from treadle.core.tally import Tally
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.core.trace_ids import span_id_of, trace_id_of
 from treadle.registry.registry import Registry
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.session_cache import SessionCache
 from treadle.runtime.turn import Turn
 from treadle.spec.agent import AgentSpec

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from treadle.core.entries import Entry, Reply, Started, ToolResult, whole_text
+from treadle.core.entries import Entry, Reply, Started, ToolResult
+from treadle.core.speech import whole_text
 from treadle.telemetry.spans import finish_reason
 
 Message = dict[str, Any]

@@ -19,7 +19,7 @@ from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import clip_bytes
 from treadle.knowledge.skills.skills import Skills
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.runtime import end_turns
 from treadle.store.counting import AgentCounts

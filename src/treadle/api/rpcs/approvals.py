@@ -9,8 +9,8 @@ from treadle.api.rpcs.calls import Call, fitted, page_of, page_size
 from treadle.core.entries import AskKind, Decided, Verdict
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import ApprovalRecord, TurnRecord, turn_id
-from treadle.runtime.approvals import VERDICTS
 from treadle.runtime.engine import Engine
+from treadle.runtime.tooling.approvals import VERDICTS
 
 _KINDS = {
     "approval": pb.APPROVAL_KIND_CALL,

@@ -15,7 +15,7 @@ from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
 from treadle.providers.wires.chat import request_body
 from treadle.runtime.engine import Engine
-from treadle.runtime.inspection import View
+from treadle.runtime.managing.inspection import View
 
 _DEFAULT_HITS, _MAX_HITS = 20, 200
 _MOST_SIZES = 200

@@ -13,10 +13,10 @@ from treadle.core.records import turn_id
 from treadle.core.text import clip_bytes, shorten, well_formed
 from treadle.registry.history import previous
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
-from treadle.runtime.releases import Diff
-from treadle.runtime.replay import Replay, Take
+from treadle.runtime.releasing.releases import Diff
+from treadle.runtime.releasing.replay import Replay, Take
 from treadle.spec.problems import Problem
 from treadle.spec.yaml_file import YAML_SUFFIXES
 

@@ -15,9 +15,9 @@ from treadle.core.records import SessionKey
 from treadle.core.tasks import cancel_and_wait, in_daemon_thread
 from treadle.providers.accounts import VENDORS
 from treadle.providers.model import Model
-from treadle.runtime.comparing import Comparing, Mode, Result, Text
 from treadle.runtime.engine import Engine
-from treadle.runtime.switching import Switching
+from treadle.runtime.managing.comparing import Comparing, Mode, Result, Text
+from treadle.runtime.managing.switching import Switching
 from treadle.spec.llm import ModelSpec
 
 _ROLES: dict[int, ModelRole] = {

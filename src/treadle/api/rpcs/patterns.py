@@ -15,7 +15,7 @@ from treadle.knowledge.patterns.library import index_of, phrases_of
 from treadle.knowledge.patterns.patterns import Patterns
 from treadle.registry.pattern_files import copy_patterns, create_pattern, of_domains
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.library import PATTERNS, Library
 from treadle.spec.pattern_files import Pattern, text_in

@@ -35,7 +35,7 @@ from treadle.core.model import ToolCall, Usage, Waiting
 from treadle.core.progress import Progress
 from treadle.core.text import shorten
 from treadle.core.tool import ToolError, parse_arguments
-from treadle.runtime.correction import CORRECTIONS
+from treadle.runtime.tooling.correction import CORRECTIONS
 from treadle.runtime.turn import Calling, Draft, Event, Heartbeat, Relayed, Turn
 
 _MODEL, _TOOL = pb.EXECUTION_STAGE_LLM_GENERATION, pb.EXECUTION_STAGE_TOOL_EXECUTION

@@ -18,12 +18,13 @@ from treadle.api.rpcs.calls import (
     require_not_negative,
 )
 from treadle.api.rpcs.progress import cost_info
-from treadle.core.entries import Entry, Reply, ToolResult, spoken, time_of
+from treadle.core.entries import Entry, Reply, ToolResult
 from treadle.core.errors import Code, TreadleError
 from treadle.core.records import SessionRecord
+from treadle.core.speech import spoken, time_of
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
-from treadle.runtime.exports import journal_pieces
+from treadle.runtime.managing.exports import journal_pieces
 from treadle.store.sessions import SessionFilter
 
 _MAX_UNPAGED = 50_000  # more than ever fit in one reply

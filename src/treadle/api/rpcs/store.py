@@ -11,8 +11,8 @@ from treadle.core.logs import log
 from treadle.core.records import SessionKey
 from treadle.core.units import DAY
 from treadle.runtime.engine import Engine
-from treadle.runtime.exports import user_files
-from treadle.runtime.retention import Removed
+from treadle.runtime.managing.exports import user_files
+from treadle.runtime.managing.retention import Removed
 from treadle.store.removal import Choice
 
 

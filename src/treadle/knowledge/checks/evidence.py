@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treadle.core.checks import FINAL_ANSWER, PRESENT_PLAN
-from treadle.core.entries import Briefed, Reply, Started, ToolResult, whole_text
+from treadle.core.entries import Briefed, Reply, Started, ToolResult
+from treadle.core.speech import whole_text
 from treadle.knowledge.scene import Scene
 
 _ENTRIES, _CHARACTERS = 20_000, 4_000_000

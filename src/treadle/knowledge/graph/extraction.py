@@ -11,9 +11,10 @@ from itertools import zip_longest
 import msgspec
 
 from treadle.context.render import stamp
-from treadle.core.entries import Entry, Reply, Started, time_of
+from treadle.core.entries import Entry, Reply, Started
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
+from treadle.core.speech import time_of
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import clip_bytes
 from treadle.knowledge.graph.findings import INSTRUCTIONS, Findings, Said, drafts_of

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from treadle.core.records import agent_id
 from treadle.core.tool import ToolError
 from treadle.registry.compiler import Built
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.runtime.turn import Turn
 from treadle.spec.layouts import Document

@@ -11,12 +11,12 @@ from treadle.core.entries import Decided, Noted
 from treadle.core.errors import TreadleError
 from treadle.core.tool import ToolContext, ToolError
 from treadle.registry.slots import Slot
-from treadle.runtime.asking import Asker, decide
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
+from treadle.runtime.releasing.widening import one_line
 from treadle.runtime.session import Session
+from treadle.runtime.tooling.asking import Asker, decide
 from treadle.runtime.turn import Turn
-from treadle.runtime.widening import one_line
 from treadle.teams.authoring.bounds import TOOL, require_other
 from treadle.teams.authoring.drafts import MAX_BYTES, Draft, planned, slot_named
 from treadle.tools.policy import Policy

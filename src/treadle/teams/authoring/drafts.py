@@ -16,10 +16,10 @@ from treadle.core.tool import ToolError
 from treadle.registry.casting import casting_problems
 from treadle.registry.compiler import Built
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
+from treadle.runtime.releasing.widening import widenings
 from treadle.runtime.turn import Turn
-from treadle.runtime.widening import widenings
 from treadle.spec.layouts import Document, parse_file
 from treadle.spec.problems import Place, Problem
 from treadle.teams.authoring import bounds

@@ -7,8 +7,8 @@ from treadle.core.errors import TreadleError
 from treadle.core.tool import Contract, ToolContext, ToolError
 from treadle.knowledge.faculty import Faculty
 from treadle.knowledge.scene import scene_of
+from treadle.runtime.building.kit import NO_TIMEOUT
 from treadle.runtime.engine import Engine
-from treadle.runtime.kit import NO_TIMEOUT
 from treadle.teams.authoring import reading
 from treadle.teams.authoring.bounds import TOOL
 from treadle.teams.authoring.changing import Change

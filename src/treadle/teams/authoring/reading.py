@@ -8,7 +8,7 @@ from treadle.core.text import shorten
 from treadle.core.tool import ToolError
 from treadle.registry.folder import Folder
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.decoding import decode
 from treadle.spec.layouts import Document, parse_file

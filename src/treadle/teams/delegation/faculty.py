@@ -13,8 +13,8 @@ from treadle.core.model import ToolSchema
 from treadle.core.tool import Contract, ToolContext, ToolError
 from treadle.knowledge.faculty import Faculty
 from treadle.knowledge.scene import scene_of
+from treadle.runtime.building.kit import NO_TIMEOUT
 from treadle.runtime.engine import Engine
-from treadle.runtime.kit import NO_TIMEOUT
 from treadle.runtime.session import Session
 from treadle.spec.delegation import DelegateSpec
 from treadle.teams.delegation.handing import Handing

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from treadle.core.entries import Spawned, Stepped
 from treadle.core.records import SessionKey
 from treadle.core.tool import ToolContext, ToolError
-from treadle.runtime.budgets import REFUSALS
 from treadle.runtime.engine import Engine
+from treadle.runtime.models.budgets import REFUSALS
 from treadle.runtime.session import Session
 from treadle.runtime.turn import Turn
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec

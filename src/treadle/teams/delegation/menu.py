@@ -6,7 +6,7 @@ from contextlib import suppress
 from treadle.core.errors import TreadleError
 from treadle.core.text import shorten
 from treadle.core.tool import ToolError
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.agent import AgentSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec, SpawnTriggerSpec

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from treadle.core.entries import Parent, spoken
+from treadle.core.entries import Parent
 from treadle.core.errors import Code, TreadleError
+from treadle.core.speech import spoken
 from treadle.core.tasks import uninterrupted
 from treadle.core.text import clip_bytes, shorten
 from treadle.core.tool import ToolContext, ToolError

@@ -12,9 +12,9 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, digest_of
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes
-from treadle.runtime.budgets import SPENT
 from treadle.runtime.endings import CANCELLED
 from treadle.runtime.engine import Engine
+from treadle.runtime.models.budgets import SPENT
 from treadle.runtime.turn import Turn
 from treadle.store.messaging.letters import RUN_GONE, Exchange, Letter, LetterStore, run_gone
 from treadle.store.messaging.shared import Space, Write

@@ -11,7 +11,7 @@ from treadle.core.records import digest_of
 from treadle.core.schedules import Schedule
 from treadle.core.units import DAY
 from treadle.registry.registry import Registry
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.store.schedules import ScheduleStore
 from treadle.store.scope import as_server
 from treadle.teams.schedules import rules

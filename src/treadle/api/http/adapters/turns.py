@@ -15,7 +15,7 @@ from treadle.api.surface import Surface
 from treadle.core.entries import Asked
 from treadle.core.text import shorten
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.turn import Event, Turn
 
 AgentSlot = Slot[Deployment]

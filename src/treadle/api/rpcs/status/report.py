@@ -26,7 +26,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.tasks import in_daemon_thread
 from treadle.core.text import well_formed
 from treadle.runtime.engine import Engine
-from treadle.runtime.model_calls import LastCall
+from treadle.runtime.models.model_calls import LastCall
 from treadle.spec.settings import Settings
 from treadle.spec.worker import whole_data
 from treadle.store.census import Room, TurnCensus, count_turns, room_for

@@ -12,7 +12,7 @@ from treadle.api.rpcs.tls import tls_config
 from treadle.core.errors import Code, TreadleError
 from treadle.core.text import shorten
 from treadle.runtime.engine import Engine
-from treadle.runtime.model_calls import LastCall
+from treadle.runtime.models.model_calls import LastCall
 from treadle.store.finding import other_scheme
 
 _STUCK_SECONDS = 600

@@ -5,7 +5,7 @@ import re
 from treadle._proto.treadle.v1 import runs_pb2 as pb
 from treadle.api.rpcs.calls import REPLY_BYTES, page_of
 from treadle.core.entries import Asked, Body, Decided, Stepped, Stepping
-from treadle.runtime.sessions import Sessions
+from treadle.runtime.managing.sessions import Sessions
 from treadle.runtime.turn import Turn
 
 # Tasks and votes run side by side, even if one happens to begin after another has ended.

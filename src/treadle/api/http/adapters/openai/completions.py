@@ -22,7 +22,7 @@ from treadle.api.surface import Surface
 from treadle.core.entries import Asked, Entry
 from treadle.core.errors import Code, TreadleError, invalid
 from treadle.core.records import digest_of
-from treadle.runtime.histories import Histories
+from treadle.runtime.managing.histories import Histories
 from treadle.runtime.turn import Turn
 
 _REMEMBERED = 20_000

@@ -11,7 +11,7 @@ from treadle.api.http.decoding import decoded
 from treadle.api.rpcs.questions import images_of
 from treadle.core.entries import Question
 from treadle.core.errors import invalid
-from treadle.runtime.histories import Exchange, History
+from treadle.runtime.managing.histories import Exchange, History
 
 _MAX_MESSAGES = 10_000
 _NO_QUESTION = "[The conversation begins.]"

@@ -1,0 +1,1 @@
+"""An agent, from its spec: its models, its tools and its roles."""

@@ -1,0 +1,1 @@
+"""What callers and operators do with sessions, other than taking turns."""

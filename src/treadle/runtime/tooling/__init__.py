@@ -1,0 +1,1 @@
+"""A turn's tool calls: judged, approved, run, corrected and undone."""
