@@ -44,6 +44,7 @@ async def waiting(server, count=1):
     return await eventually(all_asked)
 
 
+@pytest.mark.slow
 async def test_an_operator_decides_for_any_user(server):
     treadle, calls = client_of(server), [call("pay", {"to": "a\u202eb"}), call("pay", {"to": "c"})]
     server.model.will(Reply(calls=[*calls, call("contact_human", {"question": "Why?"})]), "Done.")

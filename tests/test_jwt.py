@@ -99,6 +99,7 @@ async def issuer():
         issuer.is_awake.set()
 
 
+@pytest.mark.slow
 async def test_a_server_admits_good_tokens_and_says_what_is_wrong_with_others(serve, issuer):
     keys = {"secret": SECRET, "jwks_url": issuer.url, "role_claim": "treadle.roles"}
     server = await serve(

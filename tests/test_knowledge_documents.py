@@ -54,6 +54,7 @@ async def handbook(server):
 
 
 @shared
+@pytest.mark.slow
 async def test_the_model_gets_passages_with_their_sources(server, handbook):
     async def best(query):
         first = (await handbook.tool(server.model, query=query))["passages"][0]

@@ -152,6 +152,7 @@ async def test_nobody_waits_for_a_fold_and_a_reset_drops_it(serve, model):
     ],
     ids=["error", "nothing", "longer", "blocked", "cut"],
 )
+@pytest.mark.slow
 async def test_a_failed_summary_keeps_the_old_one_and_adds_an_extract(serve, model, failure):
     server = await serve(one_agent(**window(3000)))
     llm = Windowed(model, 3000)

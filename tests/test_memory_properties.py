@@ -126,6 +126,7 @@ async def read_back(retrieval, seq):
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 1 else []) for seed in SEEDS]
 )
+@pytest.mark.slow
 async def test_any_conversation_fits_pairs_up_restores_and_can_be_read_back(tmp_path, model, seed):
     dice, window = Dice(seed), [1000, 2000, 8000][seed % 3]
     llm = Windowed(model, window)

@@ -107,6 +107,7 @@ async def test_the_agent_is_the_named_the_sessions_the_default_or_the_only_one(s
     assert len(model.requests[-1].messages) == 5
 
 
+@pytest.mark.slow
 async def test_request_fields_are_honoured_or_say_that_they_are_not(serve, model):
     server = await serve(one_agent(), env={"TREADLE_SERVER_ALLOW_TIME_OVERRIDE": "true"})
     model.otherwise = "OK"

@@ -22,7 +22,7 @@ def stock_for(
     report: Report,
 ) -> Stock:
     """Blocks. A built-in tool that only skills ask for is locked until one of them is active."""
-    bound = next((each.bound for each in faculties if isinstance(each, Skills)), {})
+    bound = skills.bound if (skills := Skills.among(faculties)) else {}
     of_skills = {name: each.skill.spec.tools for name, each in bound.items()}
     keys = definition.spec.tools
     required = {name for tools in of_skills.values() for name in tools.required_tools}

@@ -42,7 +42,7 @@ def own_tools(built: Agent | None) -> dict[str, Tool]:
 
 def skills_of(built: Agent | None) -> dict[str, Skill]:
     faculties = built.agent.faculties if built else ()
-    bound = next((each.bound for each in faculties if isinstance(each, Skills)), {})
+    bound = skills.bound if (skills := Skills.among(faculties)) else {}
     return {name: each.skill for name, each in bound.items()}
 
 
