@@ -19,8 +19,8 @@ STREAMS_A_CONNECTION = 100
 TARGET_KB = 100
 
 _OPENING_AT_ONCE = 200
-_HOLD_SECONDS = 2 * script.DRIP_SECONDS + 1
-_GIVE_UP_SECONDS = 110
+_HOLD_SECONDS = script.DRIP_SECONDS + 1  # so that each gets another delta
+_GIVE_UP_SECONDS = 400
 
 
 class Streams:
@@ -82,7 +82,7 @@ async def run(quick: bool = False) -> Table:
             await model.release()
         await machine.until_quiet(pid)
         after = machine.memory_bytes(pid)
-    each_kb, errors = (held - before) / count / 1000, streams.errors
+    each_kb, errors = (held - before) / max(still_open, 1) / 1000, streams.errors
     return Table(
         "Open streams",
         ("Measure", "Result", "Target", "Verdict"),

@@ -150,14 +150,15 @@ class _Model:
 
     async def _drip(self, http: web.BaseRequest, events: list[bytes]) -> web.StreamResponse:
         response, released = web.StreamResponse(headers=_EVENTS), self._released
-        await response.prepare(http)
-        await response.write(events.pop(0))
-        while events and not released.is_set():
+        with suppress(ConnectionResetError):  # the server gave up, which its caller will report
+            await response.prepare(http)
             await response.write(events.pop(0))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(script.DRIP_SECONDS):
-                    await released.wait()
-        await response.write_eof(b"".join(events))
+            while events and not released.is_set():
+                await response.write(events.pop(0))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(script.DRIP_SECONDS):
+                        await released.wait()
+            await response.write_eof(b"".join(events))
         return response
 
 

@@ -18,7 +18,7 @@ MODEL = "gpt-4o-mini"  # one with a known price and window, so that servers do t
 SYSTEM_PROMPT = "You are a helpful assistant. Answer briefly."
 AGENTS: dict[str, tuple[Tool, ...]] = {"assistant": (), "clerk": (stock_of, price_of)}
 MESSAGE_LENGTH = 200
-SLOW_SECONDS, DRIP_SECONDS = 0.2, 5
+SLOW_SECONDS, DRIP_SECONDS = 0.2, 20
 
 _FILLER = "The weaver throws the shuttle, and the cloth grows by one more thread. " * 3
 _PLACE = re.compile(r"question ([a-z]+-[0-9a-f]+) ([0-9]{1,4}) ")

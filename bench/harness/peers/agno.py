@@ -1,8 +1,8 @@
 """agno as a server.
 
-History is in its SqliteDb, with its own settings: WAL and synchronous=FULL. Its docs recommend
-`cache_session` for speed. That holds one session for each Agent object, so each session keeps an
-Agent of its own, and never reads its history back. Telemetry is off.
+History is in its SqliteDb, with its own settings: WAL and synchronous=FULL. AsyncSqliteDb takes
+over half as much CPU time again. Its docs recommend `cache_session` for speed. That holds one
+session for each Agent object, so each session keeps an Agent of its own. Telemetry is off.
 """
 
 from collections.abc import AsyncIterator

@@ -2,7 +2,8 @@
 
 It has no store, so it keeps history as its chat app example does: a row of new messages for each
 turn, read back at the next, on one SQLite thread. To be quicker it adds WAL and an index. It
-commits once a turn with synchronous=FULL, encrypts nothing, and is not instrumented.
+commits once a turn with synchronous=FULL, encrypts nothing, and is not instrumented. Its own
+merging of deltas is off, as that of serving.py costs less.
 """
 
 import asyncio
