@@ -36,7 +36,7 @@ kind: Agent
 metadata: {name: reader}
 spec:
   system_prompt: Search.
-  knowledge: {folders: [docs], chunk_size: 1500, chunk_overlap: 0}
+  knowledge: {folders: [docs], passage_characters: 1500, overlap_characters: 0}
 """
 
 
@@ -69,7 +69,7 @@ async def _serving(folder: Path) -> AsyncIterator[tuple[Engine, Shelf]]:
         "OPENAI_BASE_URL": "http://127.0.0.1:1/v1",
     }
     async with running(load_settings(folder, data=folder / "data", environ=environ)) as engine:
-        yield engine, engine.visits.visit("bench", "reader").faculty(DocumentFaculty).shelf
+        yield engine, DocumentFaculty.among(engine.visits.visit("bench", "reader").faculties).shelf
 
 
 async def _indexed(shelf: Shelf) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 import sys
 import threading
@@ -24,28 +25,30 @@ from treadle.knowledge.search import Search
 from treadle.providers.embeddings import Embedder, embedder_for
 from treadle.providers.selection import Providers, UnknownProvider
 from treadle.registry.compiler import Compiler
+from treadle.registry.following import follow_files
 from treadle.registry.live_settings import LiveSettings
 from treadle.registry.registry import Registry
 from treadle.runtime.afterwork import Afterwork
-from treadle.runtime.approvals import Approvals
-from treadle.runtime.budgets import Budgets
-from treadle.runtime.canary import Canaries
-from treadle.runtime.checking import Checker
-from treadle.runtime.deployment import AgentBuilder, Deployment
+from treadle.runtime.building.deployment import AgentBuilder, Deployment
 from treadle.runtime.engine import Engine
-from treadle.runtime.gatekeeper import Gatekeeper
-from treadle.runtime.inspection import Inspection
+from treadle.runtime.managing.inspection import Inspection
+from treadle.runtime.managing.retention import Retention
+from treadle.runtime.managing.sessions import Sessions
 from treadle.runtime.memory import Memory
-from treadle.runtime.model_calls import ModelCalls
-from treadle.runtime.releases import Releases
+from treadle.runtime.models.budgets import Budgets
+from treadle.runtime.models.model_calls import ModelCalls
+from treadle.runtime.releasing.canary import Canaries
+from treadle.runtime.releasing.checking import Checker
+from treadle.runtime.releasing.gatekeeper import Gatekeeper
+from treadle.runtime.releasing.releases import Releases
+from treadle.runtime.releasing.trials import Trials
 from treadle.runtime.replicas import Replicas
-from treadle.runtime.retention import Retention
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.scenes import Visits
 from treadle.runtime.services import Services
 from treadle.runtime.session_cache import SessionCache
-from treadle.runtime.sessions import Sessions
-from treadle.runtime.trials import Trials
+from treadle.runtime.tooling.approvals import Approvals
+from treadle.spec.limits import Limits
 from treadle.spec.server import LoggingSpec
 from treadle.spec.settings import Settings
 from treadle.store.agents import SqlAgentStore
@@ -152,7 +155,7 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
         except TreadleError as error:
             raise StartupError(error.message) from None
         chores = (
-            registry.follow(spec.server.poll_seconds),
+            follow_files(registry, spec.server.poll_seconds),
             session_store.index.keep_up(),
             retention.keep_applying(),
             replicas.serve(runtime),
@@ -196,6 +199,7 @@ async def serve(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. A second signal cuts the draining short."""
     configure_logging(settings.spec.logging)
     log_warnings(settings)
+    _allow_open_files(settings.spec.limits)
     async with running(settings) as engine:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -238,6 +242,18 @@ def configure_logging(spec: LoggingSpec) -> None:
 def log_warnings(settings: Settings) -> None:
     for warning in settings.warnings:
         log.warning(f"{warning.place}: {warning.message}")
+
+
+def _allow_open_files(limits: Limits) -> None:
+    """Each running turn holds a connection to its model, and many systems start at 1,024 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * limits.running_turns + limits.http_connections  # its caller may hold another
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):  # macOS has a ceiling below its hard limit
+            log.warning("too few open files for limits.running_turns; see `ulimit -n`", files=soft)
 
 
 async def _valkey(settings: Settings, database: Database, stack: AsyncExitStack) -> "Valkey":

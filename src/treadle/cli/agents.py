@@ -9,8 +9,10 @@ import grpc
 
 from treadle._proto.loom.v1 import agent_pb2 as pb
 from treadle._proto.treadle.v1.agents_pb2 import ExportAgentRequest
+from treadle.cli.completion import agent_names
+from treadle.cli.groups import ListingGroup
 from treadle.cli.json_output import say_json
-from treadle.cli.options import INT32_MAX, TEXT, ListingGroup, json_option, server_option
+from treadle.cli.options import INT32_MAX, TEXT, json_option, server_option
 from treadle.cli.output import (
     CommandError,
     local_time,
@@ -20,35 +22,30 @@ from treadle.cli.output import (
     say_fields,
     say_table,
 )
-from treadle.cli.pages import all_agents
-from treadle.cli.remote import with_client
+from treadle.cli.remote import with_connection
 from treadle.cli.revisions import diff, history, promote, rollback
 from treadle.cli.saving import save_tree
-from treadle.client import Client
+from treadle.connection import Connection, paged
 
 
-@click.group(cls=ListingGroup)
+@click.group(cls=ListingGroup, commands=[history, diff, rollback, promote])
 @server_option
 @json_option
 def agents() -> None:
     """List, inspect, start, stop and roll back the server's agents."""
 
 
-for _command in (history, diff, rollback, promote):
-    agents.add_command(_command)
-
-
 @agents.command("list")
-@with_client
-async def list_agents(client: Client, as_json: bool) -> None:
+@with_connection
+async def list_agents(client: Connection, as_json: bool) -> None:
     """List the agents, with any errors and warnings in their files."""
     _say_list(await all_agents(client), as_json)
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
-@with_client
-async def show(client: Client, as_json: bool, name: str) -> None:
+@click.argument("name", type=TEXT, shell_complete=agent_names)
+@with_connection
+async def show(client: Connection, as_json: bool, name: str) -> None:
     """Show an agent's state and prompt."""
     agent = await client.loom.GetAgent(pb.GetAgentRequest(agent_id=name))
     if as_json:
@@ -78,7 +75,7 @@ async def show(client: Client, as_json: bool, name: str) -> None:
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @click.option(
     "--to",
     "folder",
@@ -87,15 +84,15 @@ async def show(client: Client, as_json: bool, name: str) -> None:
     help="Write every file of the revision here: also templates, prompts and tools.",
 )
 @click.option("--force", is_flag=True, help="With --to, replace files that differ.")
-@with_client
+@with_connection
 async def export(
-    client: Client, as_json: bool, name: str, folder: Path | None, force: bool
+    client: Connection, as_json: bool, name: str, folder: Path | None, force: bool
 ) -> None:
     """Print the file of an agent's live revision, as it was saved.
 
     With --json, print every file of the revision, with its content in base64.
     """
-    files = [file async for file in client.agents.ExportAgent(ExportAgentRequest(agent_id=name))]
+    files = [file async for file in client.agents.ExportAgent(ExportAgentRequest(agent=name))]
     if folder:
         save_tree(folder, {file.path: file.content for file in files}, force=force)
     if as_json:
@@ -107,32 +104,32 @@ async def export(
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
-@with_client
-async def start(client: Client, as_json: bool, name: str) -> None:
+@click.argument("name", type=TEXT, shell_complete=agent_names)
+@with_connection
+async def start(client: Connection, as_json: bool, name: str) -> None:
     """Let a stopped agent take calls again."""
     _say_state(await client.loom.StartAgent(pb.StartAgentRequest(agent_id=name)), as_json)
 
 
 @agents.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=TEXT, shell_complete=agent_names)
 @click.option(
     "--timeout",
     type=click.IntRange(1, INT32_MAX),
     metavar="SECONDS",
     help="Wait this long for running turns, then cancel them.  [default: leave them to finish]",
 )
-@with_client
-async def stop(client: Client, as_json: bool, name: str, timeout: int | None) -> None:
+@with_connection
+async def stop(client: Connection, as_json: bool, name: str, timeout: int | None) -> None:
     """Make an agent refuse calls, until it is started again."""
     request = pb.StopAgentRequest(agent_id=name, timeout_seconds=timeout or 0)
     _say_state(await client.loom.StopAgent(request), as_json)
 
 
 @agents.command()
-@click.argument("name", type=TEXT, required=False)
-@with_client
-async def reload(client: Client, as_json: bool, name: str | None) -> None:
+@click.argument("name", type=TEXT, shell_complete=agent_names, required=False)
+@with_connection
+async def reload(client: Connection, as_json: bool, name: str | None) -> None:
     """Build an agent, or all of them, from disk again. Saving a file does this too.
 
     An agent that was rolled back, or changed by RPC, goes back to its file only if it is named.
@@ -149,7 +146,12 @@ async def reload(client: Client, as_json: bool, name: str | None) -> None:
         raise CommandError(f"Could not reload: {', '.join(rejected)}.")
 
 
-async def _reload_folder(client: Client) -> None:
+async def all_agents(client: Connection) -> list[pb.AgentInfo]:
+    listed, _ = await paged(client.loom.ListAgents, pb.ListAgentsRequest(), "agents")
+    return listed
+
+
+async def _reload_folder(client: Connection) -> None:
     """Reloading any one agent makes the server build the whole folder again."""
     as_on_disk = (
         each

@@ -10,19 +10,19 @@ from contextlib import contextmanager
 import click
 
 from treadle._proto.treadle.v1 import documents_pb2 as pb
+from treadle.cli.completion import agent_names
 from treadle.cli.json_output import say_json
 from treadle.cli.options import TEXT, json_option, limit_option, server_option
 from treadle.cli.output import CommandError, counted, is_terminal, note, say, say_table
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection, paged
 
 Status = pb.GetDocumentStatusResponse
 _POLL_SECONDS = 0.2
 _LINE_SECONDS = 5  # between reports where there is no terminal
 _STUCK_SECONDS = 10
-_PAGE = 500
 
-_agent_argument = click.argument("agent", type=TEXT)
+_agent_argument = click.argument("agent", type=TEXT, shell_complete=agent_names)
 _path_option = click.option("--path", type=TEXT, default="", metavar="GLOB", help="Only these.")
 _type_option = click.option(
     "--type", "kind", type=TEXT, default="", help="markdown, text, pdf or csv."
@@ -39,8 +39,8 @@ def documents() -> None:
 @documents.command()
 @_agent_argument
 @click.option("--force", is_flag=True, help="Read and embed every file again, changed or not.")
-@with_client
-async def index(client: Client, as_json: bool, agent: str, force: bool) -> None:
+@with_connection
+async def index(client: Connection, as_json: bool, agent: str, force: bool) -> None:
     """Look for changes now, and show the progress. Ctrl-C leaves the server indexing.
 
     The exit code is 1 if the store or the embedding model holds it up.
@@ -60,8 +60,8 @@ async def index(client: Client, as_json: bool, agent: str, force: bool) -> None:
 
 @documents.command()
 @_agent_argument
-@with_client
-async def status(client: Client, as_json: bool, agent: str) -> None:
+@with_connection
+async def status(client: Connection, as_json: bool, agent: str) -> None:
     """Say how far the indexing is, and what is wrong."""
     request = pb.GetDocumentStatusRequest(agent=agent)
     _say_status(await client.documents.GetDocumentStatus(request), as_json)
@@ -72,19 +72,13 @@ async def status(client: Client, as_json: bool, agent: str) -> None:
 @_path_option
 @_type_option
 @limit_option
-@with_client
+@with_connection
 async def list_documents(
-    client: Client, as_json: bool, agent: str, path: str, kind: str, limit: int
+    client: Connection, as_json: bool, agent: str, path: str, kind: str, limit: int
 ) -> None:
     """List the files, with what is wrong with each."""
-    request, found = pb.ListDocumentsRequest(agent=agent, path=path, type=kind), list[pb.Document]()
-    while True:
-        request.limit = limit - len(found) if limit else _PAGE
-        page = await client.documents.ListDocuments(request)
-        found += page.documents
-        request.offset = page.next_offset
-        if not page.next_offset or len(found) == limit:
-            break
+    request = pb.ListDocumentsRequest(agent=agent, path=path, type=kind)
+    found, page = await paged(client.documents.ListDocuments, request, "documents", limit)
     if as_json:
         say_json(found)
     elif found:
@@ -98,18 +92,18 @@ async def list_documents(
 
 @documents.command()
 @_agent_argument
-@click.argument("query", type=TEXT)
+@click.argument("words", type=TEXT, nargs=-1, required=True)
 @_path_option
 @_type_option
 @click.option("--where", type=TEXT, multiple=True, metavar="KEY=VALUE", help="Only this metadata.")
 @click.option("--limit", type=click.IntRange(1, 50), metavar="N", help="[default: the agent's]")
 @click.option("--min-score", type=click.FloatRange(0, 1), help="[default: the agent's]")
-@with_client
+@with_connection
 async def search(
-    client: Client,
+    client: Connection,
     as_json: bool,
     agent: str,
-    query: str,
+    words: tuple[str, ...],
     path: str,
     kind: str,
     where: tuple[str, ...],
@@ -121,7 +115,12 @@ async def search(
     if len(metadata) < len(where):
         raise click.UsageError("--where takes KEY=VALUE, and each key once.")
     request = pb.SearchDocumentsRequest(
-        agent=agent, query=query, limit=limit or 0, min_score=min_score, path=path, type=kind
+        agent=agent,
+        query=" ".join(words),
+        limit=limit or 0,
+        min_score=min_score,
+        path=path,
+        type=kind,
     )
     request.metadata.update(metadata)
     reply = await client.documents.SearchDocuments(request)

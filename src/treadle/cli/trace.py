@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import get_args
 
 import click
-from rich.cells import cell_len
 
 from treadle._proto.loom.v1 import trace_pb2 as pb
 from treadle.cli.json_output import say_json
 from treadle.cli.options import NAME, TEXT
-from treadle.cli.output import counted, local_time, neutralised, note, say, say_fields
-from treadle.cli.remote import with_client
-from treadle.client import Client
+from treadle.cli.output import counted, local_time, neutralised, note, say, say_fields, width_of
+from treadle.cli.remote import with_connection
+from treadle.connection import Connection
 from treadle.core.entries import Outcome
 from treadle.core.text import shorten
 from treadle.telemetry import names
@@ -35,9 +34,9 @@ _TEXTS = {
 @click.option("--tool", type=NAME, help="Only the calls of this tool.")
 @click.option("--status", type=click.Choice(_STATUSES), help="Only these. `error` is any failure.")
 @click.option("--full", is_flag=True, help="Whole texts, not one line of each.")
-@with_client
+@with_connection
 async def trace(
-    client: Client, as_json: bool, name: str, tool: str | None, status: str | None, full: bool
+    client: Connection, as_json: bool, name: str, tool: str | None, status: str | None, full: bool
 ) -> None:
     """Show a turn's calls as a waterfall, with inputs, outputs and reasoning.
 
@@ -58,9 +57,9 @@ async def trace(
     say_fields({"Turn": root.attributes[names.TURN], "Trace": found.id, "Began": began})
     say()
     rows = list(_in_tree_order(root, wanted))
-    width = max((cell_len(title) for title, _ in rows), default=0)
+    width = max((width_of(title) for title, _ in rows), default=0)
     for title, span in rows:
-        padding = " " * (width - cell_len(title))
+        padding = " " * (width - width_of(title))
         line = f"{title}{padding}  {_bar(span, root)} {_time(span.duration_us):>8}  {_facts(span)}"
         say(neutralised(line), bold=True, fg="red" if span.status == "error" else None)
         indent = " " * (len(title) - len(title.lstrip()) + 4)

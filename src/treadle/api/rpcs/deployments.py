@@ -13,13 +13,15 @@ from treadle.core.records import turn_id
 from treadle.core.text import clip_bytes, shorten, well_formed
 from treadle.registry.history import previous
 from treadle.registry.slots import Slot
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
-from treadle.runtime.releases import Diff
-from treadle.runtime.replay import Replay, Take
+from treadle.runtime.releasing.releases import Diff
+from treadle.runtime.releasing.replay import Replay, Take
+from treadle.spec.problems import Problem
 from treadle.spec.yaml_file import YAML_SUFFIXES
 
 _MOST_FILES = 1_000
+_PROBLEMS_SHOWN, _PROBLEM_BYTES = 100, 5_000
 _DEFAULT_TURNS, _MOST_TURNS = 20, 500
 _TEXT_SHOWN, _ARGUMENTS_SHOWN, _CALLS_SHOWN = 100_000, 2_000, 100
 
@@ -32,7 +34,7 @@ class DeploymentRpcs:
         self, request: pb.GetDeploymentRequest, call: Call
     ) -> pb.GetDeploymentResponse:
         await self._registry.catch_up_with_replicas()
-        slot = self._registry.find(request.agent_id)
+        slot = self._registry.find(request.agent)
         return pb.GetDeploymentResponse(deployment=await self._described(slot))
 
     async def ListRevisions(
@@ -40,7 +42,7 @@ class DeploymentRpcs:
     ) -> pb.ListRevisionsResponse:
         limit, slot = (
             page_size(request.limit, request.offset),
-            self._registry.find(request.agent_id),
+            self._registry.find(request.agent),
         )
         events = (await self._releases.store.events(slot.id))[::-1][request.offset :][:limit]
         return pb.ListRevisionsResponse(
@@ -53,27 +55,29 @@ class DeploymentRpcs:
     async def DiffRevisions(
         self, request: pb.DiffRevisionsRequest, call: Call
     ) -> pb.DiffRevisionsResponse:
-        diff = await self._releases.diff(
-            request.agent_id, request.from_revision, request.to_revision
-        )
+        diff = await self._releases.diff(request.agent, request.from_revision, request.to_revision)
         return pb.DiffRevisionsResponse(diff=_diff(diff))
 
-    async def RollBack(self, request: pb.RollBackRequest, call: Call) -> pb.RollBackResponse:
-        slot = await self._releases.roll_back(request.agent_id, request.revision, call.caller.user)
+    async def RollBackAgent(
+        self, request: pb.RollBackAgentRequest, call: Call
+    ) -> pb.RollBackAgentResponse:
+        slot = await self._releases.roll_back(request.agent, request.revision, call.caller.user)
         call.target = slot.record.revision[:12] if slot.record else ""
-        return pb.RollBackResponse(deployment=await self._described(slot))
+        return pb.RollBackAgentResponse(deployment=await self._described(slot))
 
-    async def Promote(self, request: pb.PromoteRequest, call: Call) -> pb.PromoteResponse:
-        slot = await self._releases.promote(request.agent_id, request.revision, call.caller.user)
-        return pb.PromoteResponse(deployment=await self._described(slot))
+    async def PromoteAgent(
+        self, request: pb.PromoteAgentRequest, call: Call
+    ) -> pb.PromoteAgentResponse:
+        slot = await self._releases.promote(request.agent, request.revision, call.caller.user)
+        return pb.PromoteAgentResponse(deployment=await self._described(slot))
 
     async def PlanAgent(self, request: pb.PlanAgentRequest, call: Call) -> pb.PlanAgentResponse:
         plan = await self._registry.plan(_files(request.files))
-        reply = pb.PlanAgentResponse(paths=sorted(map(well_formed, plan.paths)))
-        for problem in plan.problems:
-            (reply.warnings if problem.is_warning else reply.errors).append(
-                well_formed(str(problem))
-            )
+        reply = pb.PlanAgentResponse(
+            paths=sorted(map(well_formed, plan.paths)),
+            errors=_worded([each for each in plan.problems if not each.is_warning]),
+            warnings=_worded([each for each in plan.problems if each.is_warning]),
+        )
         if plan.built:
             reply.name = plan.built.name
             reply.diff.CopyFrom(_diff(await self._releases.diff_from_live(plan.built)))
@@ -121,7 +125,7 @@ class DeploymentRpcs:
                 )
 
     async def _described(self, slot: Slot[Deployment]) -> pb.Deployment:
-        errors = (well_formed(str(each)) for each in dict.fromkeys((*slot.errors, *slot.broken)))
+        errors = _worded(list(dict.fromkeys((*slot.errors, *slot.broken))))
         described = pb.Deployment(agent_id=slot.id, name=slot.name, errors=errors)
         if not (slot.is_deployed and (record := slot.record)):
             return described
@@ -159,6 +163,12 @@ def _files(files: Sequence[pb.AgentFile]) -> dict[str, bytes]:
             message = f'"{path[:200]}" is no path in a project. Write it as agents/NAME.yaml is.'
             raise TreadleError(Code.INVALID_ARGUMENT, message)
     return {file.path: file.content for file in files}
+
+
+def _worded(problems: Sequence[Problem]) -> list[str]:
+    shown, more = problems[:_PROBLEMS_SHOWN], len(problems) - _PROBLEMS_SHOWN
+    lines = [_fitted(str(each), _PROBLEM_BYTES) for each in shown]
+    return [*lines, f"{more:,} more are left out."] if more > 0 else lines
 
 
 def _diff(diff: Diff) -> pb.Diff:

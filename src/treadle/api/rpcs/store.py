@@ -11,8 +11,8 @@ from treadle.core.logs import log
 from treadle.core.records import SessionKey
 from treadle.core.units import DAY
 from treadle.runtime.engine import Engine
-from treadle.runtime.exports import user_files
-from treadle.runtime.retention import Removed
+from treadle.runtime.managing.exports import user_files
+from treadle.runtime.managing.retention import Removed
 from treadle.store.removal import Choice
 
 
@@ -33,7 +33,7 @@ class StoreRpcs:
     async def ListDeletedSessions(
         self, request: pb.ListDeletedSessionsRequest, call: Call
     ) -> AsyncGenerator[pb.ListDeletedSessionsResponse, None]:
-        choice = Choice(call.user(request.user), deleted_before=math.inf)
+        choice = Choice(call.user(request.user), deleted_before=math.inf, root=0)
         async for found in self._sessions.store.removal.find(choice):
             assert found.deleted_at is not None
             yield pb.ListDeletedSessionsResponse(

@@ -11,14 +11,13 @@ import grpc
 
 from treadle._proto.loom.v1.agent_pb2 import AgentInfo, GetAgentRequest
 from treadle._proto.loom.v1.session_pb2 import GetSessionRequest, Session
-from treadle.cli.agents import rejection_heading
+from treadle.cli.agents import all_agents, rejection_heading
 from treadle.cli.chat.following import follow
 from treadle.cli.json_output import say_json
 from treadle.cli.output import CommandError, counted, note
-from treadle.cli.pages import all_agents
 from treadle.cli.remote import CallFailed, Remote, aimed_at
 from treadle.client import CallError, Client, Turn
-from treadle.client.connection import LOST
+from treadle.connection.channel import LOST
 
 
 class Conversation:
@@ -37,14 +36,14 @@ class Conversation:
         self._errors: dict[str, str] = {}
 
     def open(self, agent: str) -> None:
-        self._remote.run(lambda client: self._open(client, agent))
+        self._remote.run_client(lambda client: self._open(client, agent))
 
     def ask(self, text: str) -> None:
         """Raises CallFailed if the turn fails."""
         self._record = {"session_id": self.session, "agent": self.agent.name, "text": ""}
         record = self._record
         try:
-            self._remote.run(lambda client: self._take_turn(client, text))
+            self._remote.run_client(lambda client: self._take_turn(client, text))
         except CallFailed as failure:
             record["error"] = failure.error
             raise

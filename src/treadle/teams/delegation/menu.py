@@ -6,14 +6,14 @@ from contextlib import suppress
 from treadle.core.errors import TreadleError
 from treadle.core.text import shorten
 from treadle.core.tool import ToolError
-from treadle.runtime.deployment import Deployment
+from treadle.runtime.building.deployment import Deployment
 from treadle.runtime.engine import Engine
 from treadle.spec.agent import AgentSpec
 from treadle.spec.delegation import DelegateSpec, EphemeralAgentSpec, SpawnTriggerSpec
 from treadle.spec.problems import Report, did_you_mean
 from treadle.spec.project import Definition
+from treadle.tools.host import RUNTIME_TOOLS
 from treadle.tools.policy import is_named, names_of
-from treadle.tools.toolbox import RUNTIME_TOOLS
 
 Target = DelegateSpec | EphemeralAgentSpec
 _MOST, _DESCRIPTION_CHARACTERS = 100, 500

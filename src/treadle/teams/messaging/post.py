@@ -12,9 +12,9 @@ from treadle.core.logs import log, log_bug
 from treadle.core.records import SessionKey, SessionRecord, digest_of
 from treadle.core.tasks import cancel_and_wait
 from treadle.core.text import clip_bytes
-from treadle.runtime.budgets import SPENT
 from treadle.runtime.endings import CANCELLED
 from treadle.runtime.engine import Engine
+from treadle.runtime.models.budgets import SPENT
 from treadle.runtime.turn import Turn
 from treadle.store.messaging.letters import RUN_GONE, Exchange, Letter, LetterStore, run_gone
 from treadle.store.messaging.shared import Space, Write
@@ -39,8 +39,9 @@ class Post:
         """Returns once they are stored, with why any recipient cannot have its letter."""
         if (unsettled := await self.store.post(letters, most)) is None:
             message = (
-                f"The team may send {most:,} messages for one message of its user, and this would "
-                "be more. Nothing was sent. Send no more: give your answer now."
+                f"The team may send {most:,} messages for one message of its user "
+                "(communication.messages_per_turn, or its config.max_workflow_turns), and this "
+                "would be more. Nothing was sent. Send no more: give your answer now."
             )
             raise TreadleError(Code.RESOURCE_EXHAUSTED, message, "too_many_messages")
         refused = {}
