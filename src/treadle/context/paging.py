@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from treadle.context import tokens
 from treadle.core.text import clip_bytes, shorten
@@ -19,8 +19,7 @@ _STRETCH = 50_000  # characters; more than any part of a row
 _LONGEST_MATCH = 6_000  # characters: the longest search, with every one escaped
 
 
-@dataclass(frozen=True)
-class PageSize:
+class PageSize(Struct, frozen=True):
     tokens: int
     bytes: int
     part_bytes: int  # longer rows are split; the same for every call, so that offsets hold

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from msgspec import Struct
+
 from treadle.context.budget import Budget
 from treadle.context.conversation import Conversation, Item
 from treadle.context.stubs import evicted_stub
@@ -24,8 +26,7 @@ class Plan:
         return bool(self.stubs or self.folds)
 
 
-@dataclass(frozen=True)
-class Pressure:
+class Pressure(Struct, frozen=True):
     """How many of our tokens must go for the request to be under each mark."""
 
     over_target: float

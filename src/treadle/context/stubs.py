@@ -1,6 +1,6 @@
 """What the model reads in place of a text that is not shown. A stub is stored as it is shown."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from treadle.context import tokens
 from treadle.context.conversation import Item
@@ -12,8 +12,7 @@ _EVICTED_PREVIEW = 80
 _HEADER_TOKENS = 70
 
 
-@dataclass(frozen=True)
-class OversizeStub:
+class OversizeStub(Struct, frozen=True):
     """Lacks only the message's number, which is known when it is stored."""
 
     about: str

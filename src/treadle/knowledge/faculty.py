@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Protocol, Self
+
+from msgspec import Struct
 
 from treadle.core.checks import Checks, Claim
 from treadle.core.entries import Briefed, ModelRole, Notice, Reply
@@ -60,8 +61,7 @@ class Faculty:
         return ()
 
 
-@dataclass(frozen=True)
-class Blueprint:
+class Blueprint(Struct, frozen=True):
     """An agent that is being built."""
 
     definition: Definition
@@ -75,8 +75,7 @@ class Blueprint:
         return tool in self.definition.spec.tools.builtin
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     host: Host
     search: Search
     _database: Database | None  # None when files are only validated, and nothing will run

@@ -1,9 +1,10 @@
 """Prices and context windows, from the catalogue that the genai-prices package ships."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec import Struct
 
 from treadle.core.model import Usage
 from treadle.spec.llm import PriceSpec
@@ -29,8 +30,7 @@ def stated(price: PriceSpec) -> Price:
     return lambda usage: _cost(usage, lambda kind: getattr(price, kind))
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Struct, frozen=True):
     name: str
     window: int | None
     _model: Any
@@ -38,21 +38,30 @@ class Listing:
     def price(self, *, caches_for_an_hour: bool = False) -> Price:
         """The package's own calculation takes longer than all the rest of a model call here."""
 
+        known: dict[int, dict[str, Any]] = {}  # by the identity of the prices, which are few
+
         def cost(usage: Usage) -> float:
             prices = self._model.get_prices(datetime.now(UTC))
-
-            def rate(kind: str) -> float | None:
-                price: Any = getattr(prices, f"{kind}_mtok", None)
-                if kind == "cache_write" and caches_for_an_hour:
-                    price = getattr(prices, "cache_write_1h_mtok", None) or price
-                if hasattr(price, "tiers"):
-                    reached = [tier.price for tier in price.tiers if usage.input > tier.start]
-                    price = reached[-1] if reached else price.base
-                return None if price is None else float(price)
-
-            return _cost(usage, rate)
+            if (rates := known.get(id(prices))) is None:
+                rates = known[id(prices)] = _rates_of(prices, caches_for_an_hour)
+            return _cost(usage, lambda kind: _at_tier(rates[kind], usage.input))
 
         return cost
+
+
+def _rates_of(prices: Any, caches_for_an_hour: bool) -> dict[str, Any]:
+    kinds = "input", "output", "cache_read", "cache_write"
+    rates = {kind: getattr(prices, f"{kind}_mtok", None) for kind in kinds}
+    if caches_for_an_hour:
+        rates["cache_write"] = getattr(prices, "cache_write_1h_mtok", None) or rates["cache_write"]
+    return rates
+
+
+def _at_tier(price: Any, prompt_tokens: int) -> float | None:
+    if hasattr(price, "tiers"):
+        reached = [tier.price for tier in price.tiers if prompt_tokens > tier.start]
+        price = reached[-1] if reached else price.base
+    return None if price is None else float(price)
 
 
 def look_up(provider: str, model: str) -> Listing | None:

@@ -5,8 +5,9 @@ import math
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import Finished, ModelEvent, ModelRequest, Provider, Waiting
@@ -50,8 +51,7 @@ class Quota:
         return (*rates, limits.burst_capacity) if any(rates) and not limits.disabled else ()
 
 
-@dataclass(frozen=True)
-class Paced:
+class Paced(Struct, frozen=True):
     provider: Provider
     quota: Quota
     longest_wait: float

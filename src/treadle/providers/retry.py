@@ -5,16 +5,16 @@ import random
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
 from itertools import count
+
+from msgspec import Struct
 
 from treadle.core.errors import ProviderError
 from treadle.core.model import ModelEvent, ModelRequest, Provider, Waiting
 from treadle.spec.llm import RateLimitSpec
 
 
-@dataclass(frozen=True)
-class Retrying:
+class Retrying(Struct, frozen=True):
     provider: Provider
     terms: RateLimitSpec
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
+from msgspec import Struct
+
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log_bug
 from treadle.core.records import agent_id
@@ -69,8 +71,7 @@ class Plan(Generic[A]):
         return self.built
 
 
-@dataclass(frozen=True)
-class Rejection:
+class Rejection(Struct, frozen=True):
     file: str
     likely_name: str
     problems: tuple[Problem, ...]

@@ -1,7 +1,8 @@
 """The running parts of a server, as every transport sees them."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from treadle.core.tally import Tally
 from treadle.knowledge.knowledge import Knowledge
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from treadle.store.valkey.valkey import Valkey
 
 
-@dataclass(frozen=True)
-class Engine:
+class Engine(Struct, frozen=True):
     settings: LiveSettings
     database: Database
     registry: Registry[Deployment]

@@ -1,9 +1,10 @@
 """The turn loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
+
+from msgspec import Struct
 
 from treadle.core.entries import Ended
 from treadle.core.model import ToolCall
@@ -22,8 +23,7 @@ from treadle.runtime.turn import Turn
 from treadle.runtime.weighing import page_size, result_limit
 
 
-@dataclass(frozen=True, slots=True)
-class TurnLoop:
+class TurnLoop(Struct, frozen=True):
     session: Session
     turn: Turn
     agent: Agent

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
 from treadle.context import tokens
 from treadle.context.relief import Plan, Pressure, plan_by_count, plan_compaction, plan_relief
 from treadle.core.entries import Evicted, Folded
@@ -196,8 +198,7 @@ class Memory:
                 await record(*drafts)
 
 
-@dataclass(frozen=True)
-class _Base:
+class _Base(Struct, frozen=True):
     """What a plan was made on."""
 
     session: int

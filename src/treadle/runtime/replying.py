@@ -4,9 +4,9 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.context.frame import Frame
@@ -32,8 +32,7 @@ _USABLE_ID = re.compile(r"[!-~]{1,64}")
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Replier:
+class Replier(Struct, frozen=True):
     session: Session
     turn: Turn
     agent: Agent

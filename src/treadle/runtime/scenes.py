@@ -1,9 +1,11 @@
 """Lending turns and models to an agent's faculties."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from treadle.core.entries import FailedCall, Purpose, SideCall
 from treadle.core.model import Finished, ModelRequest
@@ -35,8 +37,7 @@ def scene_after_turn(services: Services, session: Session, turn: Turn, agent: Ag
     return _scene(services, session, turn, agent, payer)
 
 
-@dataclass(frozen=True)
-class Visits:
+class Visits(Struct, frozen=True):
     """The way to an agent's faculties where there is no turn."""
 
     registry: Registry[Deployment]

@@ -1,7 +1,8 @@
 """What a turn does next: a pure function of how far it has come."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.core.checks import STOPPED, Checks
 from treadle.core.entries import (
@@ -28,23 +29,19 @@ from treadle.runtime.tooling.correction import (
 from treadle.spec.agent import ConfigSpec
 
 
-@dataclass(frozen=True, slots=True)
-class CallModel:
+class CallModel(Struct, frozen=True):
     with_tools: bool
 
 
-@dataclass(frozen=True, slots=True)
-class RunTools:
+class RunTools(Struct, frozen=True):
     calls: Sequence[ToolCall]
 
 
-@dataclass(frozen=True, slots=True)
-class Review:
+class Review(Struct, frozen=True):
     """Check the answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(Struct, frozen=True):
     bodies: Sequence[Body]
 
 

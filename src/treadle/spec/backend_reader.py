@@ -1,7 +1,8 @@
 """From an agent's `backend` block, or a backend file, to one checked form."""
 
 import posixpath
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.spec.backend import (
     BackendConfig,
@@ -51,8 +52,7 @@ _INSTEAD = {
 }
 
 
-@dataclass(frozen=True)
-class Backend:
+class Backend(Struct, frozen=True):
     name: str
     type: str
     description: str

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
+from msgspec import Struct
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -41,8 +41,7 @@ _DEMANDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(Struct, frozen=True):
     """What a spec's annotation says about one key."""
 
     type: Any
@@ -157,8 +156,7 @@ def _explain(error: ErrorDetails, node: Node) -> str:
     return f'"{path}" must be {wanted}, not {describe(node)}.{hint}'
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(Struct, frozen=True):
     root: type[Spec]
     expansion: Expansion | None
     report: Report

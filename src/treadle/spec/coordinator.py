@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
+from msgspec import Struct
 from pydantic import Field
 
 from treadle.spec.conform import check_keys, conform
@@ -75,8 +76,7 @@ class Team:
         return [name for name in self.members if name != self.me]
 
 
-@dataclass(frozen=True)
-class Seat:
+class Seat(Struct, frozen=True):
     name: Text
     team: Team
     body: Map  # keys of an agent, which win over those of the one that it copies

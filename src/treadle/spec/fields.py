@@ -1,8 +1,8 @@
 """The base of all specs, and the markers that say how a key is read."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
+from msgspec import Struct
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
@@ -10,8 +10,7 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-@dataclass(frozen=True)
-class NoEffect:
+class NoEffect(Struct, frozen=True):
     """The key is checked and kept, but does nothing, and using it draws a warning."""
 
     reason: str
@@ -21,13 +20,11 @@ def not_yet(feature: str) -> NoEffect:
     return NoEffect(f"this version has no {feature}")
 
 
-@dataclass(frozen=True)
-class Prose:
+class Prose(Struct, frozen=True):
     """Text for a reader, in which an unset ${NAME} stays as written."""
 
 
-@dataclass(frozen=True)
-class ZeroIsUnset:
+class ZeroIsUnset(Struct, frozen=True):
     """Loom's files write 0 to ask for the default."""
 
 

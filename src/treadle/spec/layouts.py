@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from msgspec import Struct
+
 from treadle.spec.agent import AgentSpec
 from treadle.spec.conform import check_keys, homes
 from treadle.spec.coordinator import Seat, is_coordinator, is_older_layout, older_seats, seats_of
@@ -31,8 +33,7 @@ MISPLACED = (
 _NAME_LINE = re.compile(r"""^[ \t]{1,8}name:[ \t]*["']?([^\s"'#][^\n"'#]{0,199})""", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     """One agent or template, with `body` in the shape of AgentSpec."""
 
     is_template: bool

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import islice, pairwise, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
+from msgspec import Struct
 
 from treadle.spec.problems import did_you_mean
 
@@ -30,8 +30,7 @@ _MINUTES_A_DAY = 24 * 60
 _CALENDAR_YEARS = 28  # after which the weekdays fall on the same dates
 
 
-@dataclass(frozen=True)
-class Every:
+class Every(Struct, frozen=True):
     """Counts elapsed time, from when the schedule began."""
 
     seconds: int
@@ -46,8 +45,7 @@ class Every:
         return self.seconds
 
 
-@dataclass(frozen=True)
-class Cron:
+class Cron(Struct, frozen=True):
     """cronsim only matches wall times here: given a zone, it can answer with a past instant."""
 
     fields: str

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msgspec import Struct
+
 from treadle.spec import council, flows
 from treadle.spec.conform import conform
 from treadle.spec.fields import Spec
@@ -51,8 +53,7 @@ class Flow:
     default_branch: "Flow | None" = None
 
 
-@dataclass(frozen=True)
-class Workflow:
+class Workflow(Struct, frozen=True):
     flow: Flow
     variables: Mapping[str, str | None]  # that it declares, with their defaults
     schedule: ScheduleSpec | None = None

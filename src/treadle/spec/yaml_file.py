@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import yaml
+from msgspec import Struct
 
 from treadle.spec.limits import Limits
 from treadle.spec.problems import Place, Report, SpecError, rejected
@@ -87,8 +87,7 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> SpecErro
     return rejected(Place(file, index + 1), f"invalid YAML: {problem}. {fix}.")
 
 
-@dataclass(frozen=True, slots=True)
-class _Anchor:
+class _Anchor(Struct, frozen=True):
     node: Node
     nodes: int
     characters: int

@@ -6,11 +6,11 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from treadle.core.artifacts import Artifact, Clash, Draft, Shelf, check_name
 from treadle.core.errors import Code, TreadleError
@@ -46,8 +46,7 @@ _LISTED = "IN (SELECT value FROM json_each(?))"
 _OWN_FIRST = "ORDER BY a.session IS NULL, a.number DESC"
 
 
-@dataclass(frozen=True)
-class ArtifactFilter:
+class ArtifactFilter(Struct, frozen=True):
     shelf: Shelf  # with no session, all that the owner has
     source: str = ""
     content_type: str = ""

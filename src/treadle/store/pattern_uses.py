@@ -1,8 +1,9 @@
 """How often each agent used each pattern, and how often that turn went well. No user's data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from treadle.store.database import Database
 
@@ -12,8 +13,7 @@ class Uses(NamedTuple):
     successes: int = 0
 
 
-@dataclass(frozen=True)
-class PatternUses:
+class PatternUses(Struct, frozen=True):
     database: Database
 
     async def add(self, agent_id: str, patterns: Sequence[str], is_success: bool) -> None:

@@ -9,9 +9,10 @@ import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from treadle.core.errors import TreadleError
 from treadle.core.records import SessionKey
@@ -71,8 +72,7 @@ class Found(NamedTuple):
     deleted_at: float | None
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     """Sessions that meet all of these."""
 
     owner: str | None = None

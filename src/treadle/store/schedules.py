@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.schedules import Firing, Schedule
@@ -19,8 +19,7 @@ _SCHEDULE, _FIRING = msgspec.json.Decoder(Schedule), msgspec.json.Decoder(Firing
 _PAGE = 50
 
 
-@dataclass(frozen=True)
-class ScheduleStore:
+class ScheduleStore(Struct, frozen=True):
     database: Database
 
     async def get(self, schedule_id: str) -> Schedule | None:

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.entries import (
@@ -50,8 +50,7 @@ class Moved(TreadleError):
         super().__init__(Code.ABORTED, "The session changed in the store meanwhile. Try again.")
 
 
-@dataclass(frozen=True)
-class SessionFilter:
+class SessionFilter(Struct, frozen=True):
     owner: str  # empty for every user
     agent_id: str = ""
     backend: str = ""

@@ -1,8 +1,9 @@
 """What was spent: a row for each call, and their sums by day."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from treadle.core.model import Usage
 from treadle.core.records import Charge
@@ -42,8 +43,7 @@ class Total(NamedTuple):
     cost: float  # of the calls that have a price
 
 
-@dataclass(frozen=True)
-class UsageFilter:
+class UsageFilter(Struct, frozen=True):
     first_day: int = 0
     last_day: int = 2**31
     owner: str | None = None

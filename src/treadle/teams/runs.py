@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec import Struct
 
 from treadle.core.entries import Question, RunTerms
 from treadle.core.errors import Code, TreadleError
@@ -38,8 +39,7 @@ class Order:
     traceparent: str = ""
 
 
-@dataclass(frozen=True)
-class Runs:
+class Runs(Struct, frozen=True):
     engine: Engine
 
     def saved(self) -> list[Slot[Deployment]]:

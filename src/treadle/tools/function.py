@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import UnionType
 from typing import (
     TYPE_CHECKING,
@@ -19,6 +19,7 @@ from typing import (
 
 import pydantic
 import pydantic_core
+from msgspec import Struct
 from pydantic.fields import FieldInfo
 
 from treadle.core.model import ToolSchema
@@ -36,11 +37,10 @@ _MAX_ERRORS_SHOWN = 10
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 
 
-@dataclass(frozen=True)
-class ToolOptions:
+class ToolOptions(Struct, frozen=True):
     name: str | None = None
     description: str | None = None
-    contract: Contract = Contract()  # noqa: RUF009
+    contract: Contract = Contract()
     output: Any = None
     compensate: Callable[..., Any] | None = None
 

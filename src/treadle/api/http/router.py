@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from urllib.parse import unquote
 
 from treadle.api.http.routes import Refusal, Route
@@ -12,8 +13,11 @@ VARIABLE = re.compile(r"\{([\w.]+)(:path)?\}")  # a dot leads into a field of th
 class Router:
     def __init__(self, routes: Iterable[Route]) -> None:
         # The more of a path is literal, the sooner it is tried.
-        ordered = sorted(routes, key=lambda route: -len(VARIABLE.sub("", route.path)))
-        self._patterns = [(_pattern(route.path), route) for route in ordered]
+        self._routes = sorted(routes, key=lambda route: -len(VARIABLE.sub("", route.path)))
+
+    @cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], Route]]:
+        return [(_pattern(route.path), route) for route in self._routes]
 
     def find(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
         for pattern, route in self._patterns:

@@ -1,10 +1,10 @@
 """What a route is. Each states its rule, and is handed only calls that the gate has admitted."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.json_format import MessageToDict
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp
@@ -43,8 +43,7 @@ def as_status(error: Exception, call: Call) -> Response:
     return JSONResponse(MessageToDict(status), HTTP_STATUS.get(status.code, 500))
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     method: str
     path: str  # with {names}, whose values are in request.path_params
     rule: Rule

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.json_format import MessageToDict
 from google.rpc.status_pb2 import Status
+from msgspec import Struct
 from msgspec.json import encode
 from starlette.types import Receive, Scope, Send
 
@@ -19,8 +19,7 @@ from treadle.api.http.routes import HTTP_STATUS
 from treadle.core.tasks import cancel_and_wait
 
 
-@dataclass(frozen=True)
-class Framing:
+class Framing(Struct, frozen=True):
     media_type: str
     reply: Callable[[Any], bytes]
     failure: Callable[[Status], bytes]

@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
+from msgspec import Struct
 
 from treadle._proto.loom.v1 import admin_pb2, graph_memory_pb2, loom_pb2, task_pb2
 from treadle._proto.treadle.v1 import (
@@ -57,8 +57,7 @@ SERVICES = tuple(
 )
 
 
-@dataclass(frozen=True)
-class Rpc:
+class Rpc(Struct, frozen=True):
     method: MethodDescriptor
     rule: Rule
     request_type: type[Message]

@@ -12,6 +12,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from msgspec import Struct
 
 from treadle.core.errors import StartupError
 
@@ -20,8 +21,7 @@ _MAX_BYTES = 4 * 1024 * 1024
 _FEWEST_RSA_BITS = 2048
 
 
-@dataclass(frozen=True)
-class Files:
+class Files(Struct, frozen=True):
     cert: Path
     key: Path
     client_ca: Path | None

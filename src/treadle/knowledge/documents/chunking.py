@@ -1,7 +1,8 @@
 """Cutting text into passages. Everything here blocks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.core.text import shorten
 from treadle.store.documents.holder import Chunk
@@ -10,8 +11,7 @@ _BORDERS = (("\n\n",), (". ", ".\n", "? ", "! ", "。"), ("\n",), (" ",))  # the
 _HEADING_CHARACTERS = 200
 
 
-@dataclass(frozen=True)
-class Cutter:
+class Cutter(Struct, frozen=True):
     size: int
     overlap: int
 

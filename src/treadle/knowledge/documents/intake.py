@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.logs import log_bug
@@ -22,8 +22,7 @@ from treadle.tools.files.folder import Folder
 _PROBLEM_CHARACTERS = 500
 
 
-@dataclass(frozen=True)
-class Intake:
+class Intake(Struct, frozen=True):
     folder: Folder
     cutter: Cutter
     parsers: Parsers

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 import msgspec
+from msgspec import Struct
 
 from treadle.context.render import stamp
 from treadle.core.entries import Entry, Reply, Started
@@ -37,8 +38,7 @@ class _Batch:
     numbers: set[int] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
-class Extraction:
+class Extraction(Struct, frozen=True):
     """Of one session. The caller sees to it that a graph has one at a time."""
 
     graph: Graph

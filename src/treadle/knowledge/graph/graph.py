@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.context import tokens
@@ -66,8 +66,7 @@ class Context(NamedTuple):
     candidates: list[Scored]
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(Struct, frozen=True):
     store: GraphStore
     search: Search
     spec: GraphMemorySpec

@@ -1,8 +1,9 @@
 """The ten actions of the tool `task_board`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from treadle.core.tool import ToolError
 from treadle.knowledge.scene import Scene
@@ -45,8 +46,7 @@ _TAKES: dict[Action, tuple[str, ...]] = {
 _LISTED = 30
 
 
-@dataclass(frozen=True)
-class Actions:
+class Actions(Struct, frozen=True):
     """One call. Each change is one transaction, with a receipt under the call's key."""
 
     store: TaskStore

@@ -1,7 +1,6 @@
 """Having a model break a goal into tasks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -61,8 +60,7 @@ class _Answer(Struct):
     reasoning: str = ""
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(Struct, frozen=True):
     text: str  # may be empty under a parent
     board: str
     strategy: Strategy

@@ -1,6 +1,5 @@
 """Reading a model folder in Hugging Face's layout, and refusing what would not run right."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -82,8 +81,7 @@ class Config(Struct):
         return next((feature for feature, used in features.items() if used), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
+class Checkpoint(Struct, frozen=True):
     name: str
     folder: Path
 

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
+from msgspec import Struct
 
 from treadle.core.errors import Fault, ProviderError
 
@@ -17,8 +17,7 @@ _CONVERTER_VERSION = 1  # raise it when the same files would convert to somethin
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(Struct, frozen=True):
     name: str  # as the agent file has it
     folder: Path | None  # None for a model from the hub
     converted: Path  # exists only when complete; its siblings are outdated conversions

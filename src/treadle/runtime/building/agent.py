@@ -46,7 +46,7 @@ class Agent:
     def __post_init__(self) -> None:
         self._variant = lru_cache(_FRAMES_KEPT)(partial(_variant, self.frame, self.kit))
 
-    @property
+    @cached_property
     def has_tools(self) -> bool:
         return bool(self.kit.tools or set(self.spec.tools.builtin) & set(RETRIEVAL_TOOLS))
 

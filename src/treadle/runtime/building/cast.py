@@ -1,8 +1,9 @@
 """Which models play an agent's roles: as its file says, or as a session was switched."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, get_args
+
+from msgspec import Struct
 
 from treadle.core.entries import ModelRole
 from treadle.core.errors import Code, TreadleError
@@ -22,8 +23,7 @@ _OF_THE_ANSWER = ("stop_sequences", "max_tokens", "output_schema")
 _OF_A_SIDE_JOB: dict[str, Any] = {"stop_sequences": (), "output_schema": None, "cache": "off"}
 
 
-@dataclass(frozen=True)
-class Cast:
+class Cast(Struct, frozen=True):
     spec: AgentSpec
     providers: Providers
 

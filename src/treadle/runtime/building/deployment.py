@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.context.budget import at_least, plan_budget, reserve_for
@@ -190,8 +191,7 @@ class Deployment:
         return on(first, tuple(map(on, others)))
 
 
-@dataclass(frozen=True)
-class AgentBuilder:
+class AgentBuilder(Struct, frozen=True):
     providers: Providers
     tools: Toolbox
     knowledge: Knowledge

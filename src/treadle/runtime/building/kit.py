@@ -1,8 +1,10 @@
 """Which tools an agent has now, on what terms, and which of them its model is shown."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
+
+from msgspec import Struct
 
 from treadle.context.retrieval_tools import RETRIEVAL_SCHEMAS
 from treadle.core.model import ToolSchema
@@ -23,8 +25,7 @@ _ONLY_ANSWERS = "final_answer"  # no list of tools takes it away
 NO_TIMEOUT = 10 * 365 * 86_400.0
 
 
-@dataclass(frozen=True)
-class _OnTerms:
+class _OnTerms(Struct, frozen=True):
     """A tool under the contract that the agent's file gives it."""
 
     schema: ToolSchema
@@ -33,8 +34,7 @@ class _OnTerms:
     prepare: Callable[[dict[str, Any]], Action]
 
 
-@dataclass(frozen=True)
-class Kit:
+class Kit(Struct, frozen=True):
     tools: Mapping[str, Tool]  # what the model may call, but for the retrieval tools
     hidden: Mapping[str, Tool]
     deferred: Mapping[str, ToolSchema]

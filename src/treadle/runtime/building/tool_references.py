@@ -1,7 +1,8 @@
 """Checking the names in an agent's `tools` block: a rule on a misspelt one guards nothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.core.model import ANY_TOOL
 from treadle.core.tool import Tool
@@ -28,8 +29,7 @@ def check_references(definition: Definition, stock: Stock, kit: Kit, report: Rep
     checker.check_required(kit)
 
 
-@dataclass(frozen=True)
-class _Checker:
+class _Checker(Struct, frozen=True):
     definition: Definition
     own: dict[str, Tool]
     has_more: bool  # the tools of an MCP server are not known yet

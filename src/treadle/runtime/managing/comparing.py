@@ -10,6 +10,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from treadle.context.render import render
 from treadle.core.entries import Entry, Question, Started
@@ -75,8 +76,7 @@ class _Relay:
         self.has_text = False
 
 
-@dataclass(frozen=True)
-class Comparing:
+class Comparing(Struct, frozen=True):
     sessions: Sessions
     registry: Registry[Deployment]
     models: ModelCalls

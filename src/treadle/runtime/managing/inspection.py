@@ -1,7 +1,8 @@
 """What operators do with a session's memory: look at it, pin, compact and fork."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.context import tokens
 from treadle.context.conversation import Conversation
@@ -22,23 +23,20 @@ from treadle.runtime.weighing import estimate
 from treadle.store.artifacts import ArtifactStore
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True):
     conversation: Conversation
     frame: Frame
     reply: Entry | None  # that this view led to; None for the view as it is now
 
 
-@dataclass(frozen=True)
-class Compaction:
+class Compaction(Struct, frozen=True):
     messages: int
     tokens_before: int
     tokens_after: int
     version: int
 
 
-@dataclass(frozen=True)
-class Inspection:
+class Inspection(Struct, frozen=True):
     sessions: Sessions
     registry: Registry[Deployment]
     services: Services

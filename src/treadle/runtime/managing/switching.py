@@ -1,6 +1,6 @@
 """Changing the model of one session."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from treadle.core.entries import ModelRole, Switched
 from treadle.core.errors import Code, TreadleError
@@ -16,8 +16,7 @@ from treadle.runtime.session import NO_TURN
 _MAX_NAME = 300
 
 
-@dataclass(frozen=True)
-class Switching:
+class Switching(Struct, frozen=True):
     sessions: Sessions
     registry: Registry[Deployment]
 

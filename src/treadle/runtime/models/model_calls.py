@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 from weakref import WeakSet
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.context.frame import Frame
@@ -34,8 +35,7 @@ class Listener(Protocol):
     def announce(self, event: Waiting) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class LastCall:
+class LastCall(Struct, frozen=True):
     at: float
     seconds: float
     problem: str

@@ -1,7 +1,8 @@
 """The `human` provider: a person answers in the model's place."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.context.render import without_stamp
 from treadle.core.errors import Fault, ProviderError
@@ -14,8 +15,7 @@ from treadle.runtime.turn import Turn
 _MESSAGES_SHOWN, _CHARACTERS_SHOWN = 20, 4_000
 
 
-@dataclass(frozen=True)
-class Person:
+class Person(Struct, frozen=True):
     """Is asked as for an approval, so the question outlives a restart and is answered once."""
 
     session: Session

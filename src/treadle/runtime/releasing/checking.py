@@ -5,7 +5,6 @@ import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -66,8 +65,7 @@ def failure_of(results: Sequence[CheckResult]) -> str:
     )
 
 
-@dataclass(frozen=True)
-class Checker:
+class Checker(Struct, frozen=True):
     trials: Trials
     visits: Visits
 

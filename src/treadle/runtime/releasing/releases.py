@@ -1,8 +1,9 @@
 """What operators do with revisions: look at them, compare them, roll back and promote."""
 
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from treadle.core.agents import AgentRecord, RevisionEvent
 from treadle.core.errors import Code, TreadleError
@@ -28,8 +29,7 @@ class Diff(NamedTuple):
     widenings: list[str]
 
 
-@dataclass(frozen=True)
-class Releases:
+class Releases(Struct, frozen=True):
     registry: Registry[Deployment]
     store: SqlAgentStore
     gatekeeper: Gatekeeper

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.entries import Ended, Entry, Reply, ToolResult
@@ -48,8 +48,7 @@ class Estimate(NamedTuple):
     cost: float | None
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(Struct, frozen=True):
     trials: Trials
     store: SessionStore
     built: Built[Deployment]

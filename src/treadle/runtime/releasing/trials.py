@@ -4,8 +4,9 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from treadle.core.entries import Question
 from treadle.core.errors import TreadleError
@@ -23,8 +24,7 @@ AT_ONCE = 4  # conversations of one revision, so that a model that hangs holds u
 _IN_ALL = 64
 
 
-@dataclass(frozen=True)
-class Talk:
+class Talk(Struct, frozen=True):
     _runtime: Runtime
     key: SessionKey
     trial: Trial

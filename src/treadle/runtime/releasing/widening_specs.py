@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from treadle.runtime.releasing.widening_keys import ITEMS, KEYS, Wider
 from treadle.spec.conform import keys_of
@@ -12,8 +13,7 @@ from treadle.spec.tree import Items, Map, Node, Text
 from treadle.spec.variables import has_placeholder
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(Struct, frozen=True):
     """A value, and how it was written: even `shown` expands a variable where no text is wanted."""
 
     value: Any

@@ -1,7 +1,8 @@
 """What people do with a turn's questions. Each is decided once."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.core.entries import AskKind, Decided, Verdict
 from treadle.core.errors import Code, TreadleError
@@ -24,8 +25,7 @@ _HOW: dict[AskKind, str] = {
 _TEXT_BYTES = 1024 * 1024
 
 
-@dataclass(frozen=True)
-class Approvals:
+class Approvals(Struct, frozen=True):
     index: TurnIndex
     find: Callable[[TurnRecord], Awaitable[Turn | None]]
 

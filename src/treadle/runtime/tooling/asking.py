@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from msgspec import Struct
 from pydantic import Field
 
 from treadle.core.entries import Asked, AskKind, Decided
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
 _LONGEST_SECONDS = 7 * 86_400
 
 
-@dataclass(frozen=True)
-class Asker:
+class Asker(Struct, frozen=True):
     """Asks about one call. After a restart it goes on waiting for what was asked before."""
 
     session: "Session"

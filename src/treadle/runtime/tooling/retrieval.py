@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from treadle.context import paging
 from treadle.context.render import stamp
@@ -38,8 +38,7 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
     sql: str = ""
 
 
-@dataclass(frozen=True)
-class _BoundTool:
+class _BoundTool(Struct, frozen=True):
     schema: ToolSchema
     method: Callable[[dict[str, Any]], Awaitable[str]]
     contract = Contract(read_only=True)
@@ -49,8 +48,7 @@ class _BoundTool:
         return Action(arguments, lambda _: self.method(arguments))
 
 
-@dataclass(frozen=True)
-class Retrieval:
+class Retrieval(Struct, frozen=True):
     """Every answer fits in `size`, and so is never a stub itself."""
 
     store: SessionStore

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.context.stubs import OversizeStub
@@ -20,8 +20,7 @@ Twins = list[ToolCall]  # identical calls, of which only the first runs
 _Done = tuple[ToolResult, OversizeStub | None, Briefed | None]
 
 
-@dataclass(frozen=True)
-class ToolRunner:
+class ToolRunner(Struct, frozen=True):
     shop: Workshop
     max_stored_bytes: int
     max_shown_tokens: int

@@ -4,10 +4,11 @@ import asyncio
 import shutil
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
 
 from treadle.core.errors import Code, TreadleError
 from treadle.core.tasks import in_daemon_thread
@@ -136,8 +137,7 @@ class _Vectors(Corpus):
             await holder.tidy()
 
 
-@dataclass(frozen=True)
-class _Part:
+class _Part(Struct, frozen=True):
     holder: LanceHolder
     scope: Scope
 

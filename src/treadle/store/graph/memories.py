@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from treadle.store.corpus import Selection, corpus_in
 from treadle.store.database import Database
@@ -34,8 +34,7 @@ SELECT {", ".join(f"m.{name}" for name in Memory.__struct_fields__[:-5])},
 """
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(Struct, frozen=True):
     """Memories of that type, with all of the tags and any of the entities."""
 
     kind: str = ""

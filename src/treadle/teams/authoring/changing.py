@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from treadle.core.entries import Decided, Noted
 from treadle.core.errors import TreadleError
@@ -25,8 +26,7 @@ _LONGEST_WAIT_SECONDS = 120
 Changed = Callable[[Slot[Deployment]], Slot[Deployment]]
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     """One call. It asks by itself and not through policy, so no rule or contract can spare it."""
 
     engine: Engine

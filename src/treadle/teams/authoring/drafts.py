@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from treadle.core.errors import TreadleError
 from treadle.core.records import agent_id
@@ -38,8 +39,7 @@ class Invalid(ToolError):
         self.problems = problems
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     built: Built[Deployment]
     slot: Slot[Deployment] | None  # of the agent that has its name now
     widenings: list[str]

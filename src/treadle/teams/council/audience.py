@@ -4,11 +4,11 @@ Every choice is made under the journal's write lock, so that none is accepted an
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from treadle.core.entries import Noted
 from treadle.core.errors import Code, TreadleError
@@ -71,8 +71,7 @@ def _require_listening(turn: Turn, kind: str, remarks: int) -> None:
         raise TreadleError(Code.RESOURCE_EXHAUSTED, message)
 
 
-@dataclass(frozen=True)
-class Audience:
+class Audience(Struct, frozen=True):
     run: Run
 
     @property

@@ -1,22 +1,21 @@
 """Counting votes. Nothing here asks a model, or depends on anything but the ballots."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from math import fsum
+
+from msgspec import Struct
 
 from treadle.spec.council import Strategy
 
 _PLACES = 9  # so that 0.1 + 0.2 ties with 0.3
 
 
-@dataclass(frozen=True)
-class Ballot:
+class Ballot(Struct, frozen=True):
     ranking: tuple[str, ...]  # the choice, then the alternatives. Empty if it abstains
     confidence: float = 0.5
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(Struct, frozen=True):
     leaders: tuple[str, ...]  # several if they tie, in the order of the rule for ties
     backers: dict[str, list[Ballot]]  # by choice, in the end
     dropped: tuple[str, ...]  # by a runoff, in that order

@@ -1,8 +1,9 @@
 """Reading votes, and telling when two are for the same thing."""
 
 import re
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from treadle.core.text import shorten
 from treadle.teams.council.counting import Ballot
@@ -16,8 +17,7 @@ _ASIDE = re.compile(r" \(| [-\u2013\u2014] |: |,? because ")  # as in "Rust (it 
 _MOST_OPTIONS, _MOST_ALTERNATIVES = 100, 20
 
 
-@dataclass(frozen=True)
-class Vote:
+class Vote(Struct, frozen=True):
     ballot: Ballot
     reasoning: str = ""
 

@@ -1,6 +1,8 @@
 """One call of a tool that hands work on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from treadle.core.entries import Spawned, Stepped
 from treadle.core.records import SessionKey
@@ -15,8 +17,7 @@ from treadle.teams.delegation.roster import Roster
 from treadle.teams.errands import Errand, run_errand, seat_of
 
 
-@dataclass(frozen=True)
-class Handing:
+class Handing(Struct, frozen=True):
     engine: Engine
     session: Session
     turn: Turn

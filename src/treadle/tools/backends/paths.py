@@ -1,8 +1,9 @@
 """Which files of this machine a backend may open. Everything here blocks."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.tools.files.guard import Guard, links_on_the_way, real
 
@@ -16,8 +17,7 @@ class Missing(Unusable):
         super().__init__("does not exist. Paths are relative to the project folder (--dir)")
 
 
-@dataclass(frozen=True)
-class LocalFiles:
+class LocalFiles(Struct, frozen=True):
     guard: Guard
     only_project: bool
 

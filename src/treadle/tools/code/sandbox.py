@@ -6,7 +6,8 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.core.text import shorten
 from treadle.tools.code.mounts import Mount, in_order, system_places
@@ -24,8 +25,7 @@ class NoSandbox(Exception):
     """The message names the cause and the fix."""
 
 
-@dataclass(frozen=True)
-class Sandbox:
+class Sandbox(Struct, frozen=True):
     program: str
     options: tuple[str, ...]
 

@@ -11,10 +11,10 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+from msgspec import Struct
 
 import treadle.core
 from treadle.spec.mcp import McpServerSpec
@@ -52,8 +52,7 @@ class Places:
         return any(each[: len(key)] == key for each in self._keys)
 
 
-@dataclass(frozen=True)
-class Secrets:
+class Secrets(Struct, frozen=True):
     """What tools can neither read nor write."""
 
     places: Places
@@ -80,8 +79,7 @@ class Secrets:
         return False
 
 
-@dataclass(frozen=True)
-class Frozen:
+class Frozen(Struct, frozen=True):
     """What tools cannot write, as the server would load or run it."""
 
     places: Places

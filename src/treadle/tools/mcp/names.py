@@ -3,14 +3,14 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _SAFE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
-@dataclass(frozen=True)
-class Namer:
+class Namer(Struct, frozen=True):
     """Knows only what the agent's file says, so no name depends on which servers are up."""
 
     server: str

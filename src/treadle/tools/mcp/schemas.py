@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import regex
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import SchemaError
+from msgspec import Struct
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -137,8 +137,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterat
             yield ValidationError(f"does not match {pattern!r}")
 
 
-@dataclass(frozen=True)
-class _Checker:
+class _Checker(Struct, frozen=True):
     validator: Any
     defaults: dict[str, Any]
 

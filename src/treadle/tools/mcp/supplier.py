@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from treadle.core.errors import Code, TreadleError
 from treadle.core.logs import log
 from treadle.core.tasks import cancel_and_wait
@@ -141,8 +143,7 @@ class McpServers:
         ]
 
 
-@dataclass(frozen=True)
-class _Named:
+class _Named(Struct, frozen=True):
     servers: McpServers
     name: str
 

@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import jwt
@@ -11,6 +10,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from msgspec import Struct
 
 MAX_BYTES = 1024 * 1024
 USABLE = "RSA of 2048 bits or more, or P-256"
@@ -23,8 +23,7 @@ class KeysError(Exception):
     """The message follows the name of a file or an address, and quotes nothing from it."""
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Struct, frozen=True):
     id: str | None  # None answers to any `kid`
     algorithm: str
     public: Any

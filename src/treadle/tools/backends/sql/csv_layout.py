@@ -8,9 +8,10 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.spec.backend import DataFileSpec
 from treadle.tools.documents.sniffing import (
@@ -28,8 +29,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     encoding: str
     delimiter: str
     skip: int

@@ -3,9 +3,9 @@
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
+from msgspec import Struct
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
@@ -49,14 +49,12 @@ class Refused(ToolError):
         self.why = why
 
 
-@dataclass(frozen=True)
-class Reference:
+class Reference(Struct, frozen=True):
     schema: str  # empty if the statement names none
     name: str
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(Struct, frozen=True):
     pieces: tuple[str, ...]  # its text without comments, cut at each parameter
     tables: tuple[Reference, ...]
 

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from treadle.spec.backend import DataFileSpec
 from treadle.spec.backend_reader import Backend
@@ -51,8 +52,7 @@ def connector(backend: Backend, local: LocalFiles, sources: Sources, report: Rep
     return with_extra
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(Struct, frozen=True):
     backend: Backend
     local: LocalFiles
     sources: Sources

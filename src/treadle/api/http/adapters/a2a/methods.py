@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle._proto.loom.v1.approval_pb2 import AnswerClarificationRequest
 from treadle._proto.treadle.v1.turns_pb2 import CancelTurnRequest
@@ -26,8 +27,7 @@ _TEXT_MODES = ("text", "*/*", "application/json")
 _NEVER = ("TASK_STATE_REJECTED", "TASK_STATE_AUTH_REQUIRED")
 
 
-@dataclass(frozen=True)
-class Methods:
+class Methods(Struct, frozen=True):
     surface: Surface
     call: Call
     agent_id: str

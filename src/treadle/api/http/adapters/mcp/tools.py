@@ -1,7 +1,6 @@
 """Each agent as an MCP tool."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -64,8 +63,7 @@ def running_name(call: Call, request_id: object) -> tuple[str, str, str] | None:
     return (call.owner, client, repr(request_id)) if client else None
 
 
-@dataclass(frozen=True)
-class AgentTools:
+class AgentTools(Struct, frozen=True):
     surface: Surface
     call: Call
     running: Running

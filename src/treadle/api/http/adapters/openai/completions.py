@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, aclosing, contextmanager
-from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 import msgspec
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -87,8 +87,7 @@ class Completions:
                 self._unrepeatable.pop(sent, None)
 
 
-@dataclass(frozen=True)
-class _Answer:
+class _Answer(Struct, frozen=True):
     surface: Surface
     call: Call
     chat: Chat
