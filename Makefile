@@ -37,6 +37,8 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against $(PROTO_BASELINE)
+	@$(BIN)/buf build proto --exclude-source-info --output - | $(BIN)/buf breaking $(PROTO_BASELINE) --against - \
+		|| { echo 'proto/ has additions. Record them with: make baseline'; exit 1; }
 	$(BIN)/python proto/generate.py --check
 
 format: .venv/.lint
@@ -51,6 +53,7 @@ docs: .venv/.test
 
 # Records the public names and the wire as they are now, and a store if its format is new.
 baseline: .venv/.test .venv/.lint
+	$(BIN)/buf breaking proto --against $(PROTO_BASELINE)
 	$(BIN)/buf build proto --exclude-source-info --output $(PROTO_BASELINE)
 	$(BIN)/python tests/surface.py
 	$(BIN)/python tests/stored_database.py

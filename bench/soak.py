@@ -126,4 +126,5 @@ def _judged(name: str, series: tuple[float, ...]) -> str:
     third = len(series) // 3
     middle, last = series[-2 * third : -third], series[-third:]
     allowed = median(middle) * (1 + MEMORY_SLACK) if name == "memory" else max(middle)
-    return f"{verdict(median(last) <= allowed)}: {median(last):.1f}, at most {allowed:.1f}"
+    rise, is_met = median(last) - median(middle), median(last) <= allowed
+    return f"{verdict(is_met)}: {median(last):.1f} ({rise:+.1f}), at most {allowed:.1f}"

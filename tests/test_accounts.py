@@ -1,5 +1,7 @@
 """Where a vendor's key and address come from."""
 
+import asyncio
+import base64
 import hashlib
 import hmac
 import os
@@ -15,6 +17,7 @@ from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import Message, ModelRequest, ModelSettings
 from treadle.providers import accounts
 from treadle.providers.accounts import VENDORS, Accounts, connect
+from treadle.providers.http import Endpoint
 from treadle.providers.selection import Providers
 from treadle.providers.variables import VARIABLE_PREFIXES
 from treadle.spec.accounts import AccountSpec
@@ -197,3 +200,26 @@ def test_a_pool_entry_is_told_of_keys_that_are_another_vendors(tmp_path, caplog)
     )
     Providers(spec, {}, tmp_path).check()
     assert "entry=fast keys=['azure_openai_api_key']" in caplog.text
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_proxy_gets_its_credentials_and_no_error_shows_them(monkeypatch, scheme):
+    heads = []
+
+    async def refuse(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 407 No\r\ncontent-length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        monkeypatch.setenv(
+            f"{scheme}_proxy", f"http://secret-user:secret%E2%82%AC@127.0.0.1:{port}"
+        )
+        monkeypatch.setenv("no_proxy", "unused.invalid")
+        endpoint = Endpoint("openai", f"{scheme}://model.invalid/v1", 5)
+        async with aclosing(endpoint):
+            with pytest.raises(ProviderError, match="407") as caught:
+                await anext(endpoint.post("/chat", b"{}"))
+    assert base64.b64encode("secret-user:secret€".encode()) in heads[0]
+    assert "secret" not in caught.value.message

@@ -45,7 +45,7 @@ class _Client:
     def __init__(self, answer):
         self._answer = answer
 
-    async def request(self, method, url, *, headers, data, allow_redirects):
+    async def request(self, method, url, *, headers, data, **_):
         return self._answer(httpx.Request(method, str(url), headers=dict(headers), content=data))
 
 

@@ -2,20 +2,13 @@
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
-from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_Jobs = SimpleQueue[Callable[[], None]]
 _GRACE_SECONDS = 1
-_IDLE_THREADS = 16
-_idle_threads: list[_Jobs] = []
-os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
 class _Firm(asyncio.Future[Any]):
@@ -83,7 +76,7 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
 
 
 def begin_in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """It never waits for a thread: if none is idle, one is made."""
+    """In a new one, as users' code leaves thread-local state behind."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Any] = loop.create_future()
 
@@ -100,17 +93,5 @@ def begin_in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
         with suppress(RuntimeError):  # the loop is gone
             loop.call_soon_threadsafe(settle, future, result, error)
 
-    try:
-        jobs = _idle_threads.pop()
-    except IndexError:
-        threading.Thread(target=_serve, args=(jobs := _Jobs(),), daemon=True).start()
-    jobs.put(partial(contextvars.copy_context().run, run))
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return future
-
-
-def _serve(jobs: _Jobs) -> None:
-    while True:
-        jobs.get()()
-        if len(_idle_threads) >= _IDLE_THREADS:
-            return
-        _idle_threads.append(jobs)

@@ -1,6 +1,7 @@
 """Posting JSON to a provider. What goes wrong comes back classified, and without secrets."""
 
 import asyncio
+import base64
 import json
 import re
 import ssl
@@ -64,7 +65,9 @@ class Endpoint:
         self._headers = CIMultiDict({"content-type": "application/json", "user-agent": "treadle"})
         self._headers.update(headers)
         self._timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence_seconds)
-        self._proxy = _proxy_for(self.url)
+        self._proxy, self._proxy_headers = _proxy_for(self.url)
+        if self.url.scheme == "http":  # only a tunnel has headers of its own
+            self._headers.update(self._proxy_headers)
         self._tls = _trusted() if self.url.scheme == "https" else True
         self._client: aiohttp.ClientSession | None = None  # which needs the event loop
 
@@ -106,7 +109,12 @@ class Endpoint:
             timeout=self._timeout,
         )
         return await self._client.request(
-            method, url, headers=headers, data=body or None, allow_redirects=False
+            method,
+            url,
+            headers=headers,
+            data=body or None,
+            allow_redirects=False,
+            proxy_headers=self._proxy_headers or None,
         )
 
     def _failure(self, error: Exception) -> ProviderError:
@@ -141,9 +149,7 @@ class Endpoint:
         return self.error(response.status, report, headers)
 
     def _redacted(self, text: str) -> str:
-        signed = self.signer.secrets if self.signer else ()
-        proxied = (self._proxy.password, self._proxy.raw_password) if self._proxy else ()
-        secrets = filter(None, (*self._secrets, *signed, *proxied))
+        secrets = filter(None, (*self._secrets, *(self.signer.secrets if self.signer else ())))
         forms = {
             form
             for each in secrets
@@ -164,12 +170,16 @@ async def _start_of(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return bytes(data)
 
 
-def _proxy_for(url: URL) -> URL | None:
-    host = url.raw_host or ""
-    if host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
-        return None
-    proxy = urllib.request.getproxies().get(url.scheme)
-    return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+def _proxy_for(url: URL) -> tuple[URL | None, dict[str, str]]:
+    """Its credentials go in a header, as errors quote its address."""
+    host, named = url.raw_host or "", urllib.request.getproxies().get(url.scheme)
+    if not named or host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
+        return None, {}
+    proxy = URL(named if "://" in named else f"http://{named}")
+    if not (proxy.user or proxy.password):
+        return proxy, {}
+    login = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
+    return proxy.with_user(None), {"proxy-authorization": f"Basic {login}"}
 
 
 @cache

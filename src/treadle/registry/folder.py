@@ -146,10 +146,10 @@ class Folder:
         if path not in self._settled:
             self._referenced.add(path)
             deadline = time.monotonic() + _PATIENCE_SECONDS
-            while (wait := self._look(path, time.monotonic(), trust_age=True)) > 0:
+            while due := self._look(path, trust_age=True):
                 if time.monotonic() > deadline:
                     return errno.EBUSY
-                time.sleep(wait)
+                time.sleep(max(due - time.monotonic(), 0))
         return self._settled[path]
 
     def follow_only(self, referenced: set[str]) -> None:
@@ -166,13 +166,13 @@ class Folder:
         self._listed = listed | self._listed if failed else listed
 
     def _look_at(self, paths: Iterable[str], trust_age: bool) -> float | None:
-        now = time.monotonic()
-        waits = {path: wait for path in paths if (wait := self._look(path, now, trust_age)) > 0}
-        self._waiting = list(waits)
-        return now + min(waits.values()) if waits else None
+        dues = {path: due for path in paths if (due := self._look(path, trust_age))}
+        self._waiting = list(dues)
+        return min(dues.values(), default=None)
 
-    def _look(self, path: str, now: float, trust_age: bool) -> float:
-        is_wanted = path in self._listed or path in self._referenced
+    def _look(self, path: str, trust_age: bool) -> float:
+        """Returns when the file will have settled, or 0 if it has."""
+        began, is_wanted = time.monotonic(), path in self._listed or path in self._referenced
         signature, age = self._signature(path) if is_wanted else ((), 0.0)
         last = self._sightings.get(path)
         is_folder = path.endswith("/")  # whose own signature says nothing of its subfolders
@@ -182,12 +182,12 @@ class Folder:
             is_recent = is_wanted and abs(age) < _COARSE_CLOCK_SECONDS
             if last is None or last.signature != signature or last.content != content:
                 # Age spares the wait for a file that was complete before we ever looked.
-                since = now - max(age, 0) if trust_age and last is None else now
+                since = time.monotonic() - (max(age, 0) if trust_age and last is None else 0)
                 last = self._sightings[path] = _Sighting(signature, content, since, is_recent)
             last.may_change_unseen = is_recent
         if self._settled.get(path) != last.content:
-            if (wait := last.since + QUIET_SECONDS - now) > 0:
-                return wait
+            if (due := last.since + QUIET_SECONDS) > began:
+                return due
             self._settled[path] = last.content
             self.version += 1
         if not is_wanted:

@@ -22,6 +22,8 @@ def reconcile(
             slot = replace(slot, errors=errors.get(name, ()), initializing=False)
         if name in survey.built or not (has_elders and slot.is_unseen):
             slot = _follow_disk(slot, survey.built.get(name), now)
+        elif slot.missing_since is not None:
+            slot = replace(slot, missing_since=None)
         if slot.record or slot.errors:
             reconciled[name] = slot
     return reconciled

@@ -97,7 +97,9 @@ class _Watcher:
     ) -> None:
         agent = turn.agent.spec if turn and turn.agent else None
         try:
-            if self._meters and (measured := list(filter(is_measured, entries))):
+            # A turn that was open at a fork is closed in the copy too.
+            is_a_copy = not turn and progress and progress.began_at < session.created_at
+            if self._meters and not is_a_copy and (measured := list(filter(is_measured, entries))):
                 self._count(session, measured, progress, agent)
             if self._otlp and self._otlp.traces:
                 for entry in entries:
@@ -126,8 +128,7 @@ class _Watcher:
         agent_id = progress.agent_id if progress else session.agent_id
         began = progress.began_at if progress else entries[0].at
         agent = agent or self._live(agent_id)
-        is_a_copy = began < session.created_at  # of a turn that was open when it was forked
-        if is_a_copy or (agent and not agent.observability.export_metrics):
+        if agent and not agent.observability.export_metrics:
             return
         tags = agent.observability.tags if agent else {}
         labels = {**tags, names.AGENT: self._registry.name_of(agent_id)}

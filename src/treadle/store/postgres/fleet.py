@@ -54,15 +54,15 @@ class PostgresFleet(Fleet):
         return self._link is not None
 
     @property
-    def may_adopt(self) -> bool:
+    def knows_who_lives(self) -> bool:
         """After losing its own connection, it gives the others their lease to come back too."""
-        return time.monotonic() >= self._patient_until
+        return self.is_present and time.monotonic() >= self._patient_until
 
     async def is_alive(self, replica: int) -> bool:
-        return bool(await self._read("SELECT is_alive(?)", replica))
+        return await self._holds("SELECT is_alive(?)", replica)
 
     async def has_elders(self) -> bool:
-        return bool(await self._read(_HAS_ELDERS, self.number))
+        return await self._holds(_HAS_ELDERS, self.number)
 
     async def join(self) -> None:
         self._tasks.append(asyncio.create_task(self._stay()))
@@ -106,8 +106,10 @@ class PostgresFleet(Fleet):
             finally:
                 self._held.discard(tenure)
 
-    async def _read(self, query: str, value: int) -> Any:
-        return await self._database.read(lambda db: db.execute(query, [value]).fetchone()[0])
+    async def _holds(self, query: str, value: int) -> bool:
+        """Of a query for someone alive. In doubt, they are."""
+        found = await self._database.read(lambda db: db.execute(query, [value]).fetchone()[0])
+        return bool(found) or not self.knows_who_lives
 
     async def _try_to_lock(self, name: str, stack: AsyncExitStack) -> bool:
         link = self._link

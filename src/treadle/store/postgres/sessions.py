@@ -102,7 +102,7 @@ class Leases:
         idle = f"SELECT owner, id FROM sessions WHERE {_OPEN} AND holder = ? AND NOT {_AMONG}"
 
         def adopt(db: PostgresConnection) -> list[Any]:
-            if self._fleet.may_adopt:
+            if self._fleet.knows_who_lives:
                 db.execute(_ADOPT, [self._fleet.number])
             return db.execute(
                 f"{idle} ORDER BY number", (self._fleet.number, Listed(running))

@@ -4,11 +4,11 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
 
 from treadle.core.tool import ToolError
 
@@ -22,7 +22,8 @@ _FUNCTIONS: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-class Aggregate(Struct, frozen=True):
+@dataclass(frozen=True)
+class Aggregate:
     function: Literal["count", "sum", "avg", "min", "max"]
     column: str = ""
 
