@@ -67,15 +67,17 @@ class Passages(Selection):
         return [pair for pair in nearest if pair[0] in found and self.is_wanted(found[pair[0]].seq)]
 
     def ranked(self, terms: list[str], limit: int, db: Connection) -> dict[int, Hit]:
+        # A session's row costs a page to decrypt, so it is read only for the rows that are taken.
+        # The LIMIT, which limits nothing, keeps SQLite from joining before it sorts.
         best = db.execute(
-            "SELECT passages.rowid, sessions.id FROM passages "
-            "CROSS JOIN sessions ON number = passages.rowid >> 32 "
-            "WHERE passages MATCH ? AND passages.rowid BETWEEN ? AND ? AND owner = ? "
-            "AND deleted_at IS NULL ORDER BY "
+            "SELECT best.row, sessions.id FROM (SELECT rowid AS row FROM passages(?1) "
+            "WHERE rowid BETWEEN ?2 AND ?3 ORDER BY "
             # By BM25 alone, a short text that repeats two words beats a longer one with all three.
-            "passages.rowid IN (SELECT rowid FROM passages(?) WHERE rowid BETWEEN ? AND ?) "
-            "DESC, bm25(passages), passages.rowid DESC",  # no limit: one result may fill any
-            (" OR ".join(terms), *self.span, *self.values, " AND ".join(terms), *self.span),
+            "rowid IN (SELECT rowid FROM passages(?4) WHERE rowid BETWEEN ?2 AND ?3) DESC, "
+            "bm25(passages), rowid DESC LIMIT -1) AS best "
+            "CROSS JOIN sessions ON number = best.row >> 32 "
+            "WHERE owner = ?5 AND deleted_at IS NULL",
+            (" OR ".join(terms), *self.span, " AND ".join(terms), *self.values),
         )
         query = "SELECT seq, speaker, at FROM passages WHERE rowid = ?"
         placed = (
