@@ -15,7 +15,7 @@ from aiohttp.test_utils import TestServer
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.core.model import Message, ModelRequest, ModelSettings
-from treadle.providers import accounts
+from treadle.providers import accounts, http
 from treadle.providers.accounts import VENDORS, Accounts, connect
 from treadle.providers.http import Endpoint
 from treadle.providers.selection import Providers
@@ -223,3 +223,42 @@ async def test_a_proxy_gets_its_credentials_and_no_error_shows_them(monkeypatch,
                 await anext(endpoint.post("/chat", b"{}"))
     assert base64.b64encode("secret-user:secret€".encode()) in heads[0]
     assert "secret" not in caught.value.message
+
+
+@pytest.mark.parametrize(
+    "start", ["http://u:secret#x", "http://u:secret/x", "u:123/secret", "socks5://u:secret"]
+)
+def test_an_unusable_proxy_is_refused_by_its_variables_name(monkeypatch, start):
+    monkeypatch.setenv("https_proxy", f"{start}@proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "unused.invalid")
+    with pytest.raises(ProviderError, match="HTTPS_PROXY is no address") as caught:
+        Endpoint("openai", "https://model.invalid/v1", 5)
+    assert "secret" not in caught.value.message and caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("content", [None, "no certificate"])
+def test_unreadable_trusted_certificates_are_a_fault_of_the_setup(monkeypatch, tmp_path, content):
+    if content:
+        (tmp_path / "roots.pem").write_text(content)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    http._trusted.cache_clear()
+    with pytest.raises(ProviderError, match="SSL_CERT_FILE") as caught:
+        Endpoint("openai", "https://model.invalid/v1", 5)
+    assert caught.value.fault is Fault.SETUP
+
+
+async def test_a_provider_that_reads_no_request_times_out(monkeypatch):
+    heads, writers = [], []
+
+    async def deaf(reader, writer):
+        writers.append(writer)
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+
+    monkeypatch.setattr(http, "_CONNECT_SECONDS", 1)
+    async with await asyncio.start_server(deaf, "127.0.0.1", 0) as server:
+        endpoint = Endpoint("openai", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 0.1)
+        async with aclosing(endpoint):
+            with pytest.raises(ProviderError, match="timed out"):
+                await anext(endpoint.post("/chat", b"x" * 30_000_000))
+        writers[0].transport.abort()
+    assert b"accept-encoding: identity" in heads[0].lower()

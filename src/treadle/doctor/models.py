@@ -27,7 +27,7 @@ class _Listing(NamedTuple):
     status: int = 0  # if nothing answered
     models: frozenset[str] | None = None
     refuses_key: bool = False
-    problem: str = ""  # with AWS credentials
+    problem: str = ""  # with AWS credentials, or a proxy
 
 
 async def check_models(uses: Sequence[Use]) -> list[Finding]:
@@ -79,7 +79,11 @@ def _judge(use: Use, listings: Mapping[Account, _Listing]) -> Finding:
 
 async def _list_models(account: Account) -> _Listing:
     """Through the transport that calls take, so that the same proxy applies."""
-    async with aclosing(connect(account, _ANSWER_SECONDS).endpoint) as endpoint:
+    try:
+        endpoint = connect(account, _ANSWER_SECONDS).endpoint
+    except ProviderError as error:
+        return _Listing(f'provider "{account.vendor.name}"', problem=f"{error.message}.")
+    async with aclosing(endpoint):
         try:
             if endpoint.signer:
                 await endpoint.signer.sign("GET", account.url, b"")

@@ -23,6 +23,11 @@ from treadle.providers.failures import classify
 _CONNECT_SECONDS = 10
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 _MAX_ERROR_BYTES = 64 * 1024
+_HEADERS = {
+    "content-type": "application/json",
+    "accept-encoding": "identity",
+    "user-agent": "treadle",
+}
 _BROKEN = (TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 _LAST_SEGMENT = re.compile(r"(//.+)/[^/]*$")
 _SHORT_SECRET = 8  # a shorter one is hidden only as a whole word
@@ -59,12 +64,14 @@ class Endpoint:
         secrets: Iterable[str] = (),
         signer: Signer | None = None,
     ) -> None:
+        """Raises ProviderError."""
         self.url, self.signer = URL(url), signer
         self.label = f'provider "{provider}" at {self.url.origin()}'
         self._root, self._secrets = url, tuple(secrets)
-        self._headers = CIMultiDict({"content-type": "application/json", "user-agent": "treadle"})
+        self._headers = CIMultiDict(_HEADERS)
         self._headers.update(headers)
         self._timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence_seconds)
+        self._sending_seconds = _CONNECT_SECONDS + silence_seconds
         self._proxy, self._proxy_headers = _proxy_for(self.url)
         if self.url.scheme == "http":  # only a tunnel has headers of its own
             self._headers.update(self._proxy_headers)
@@ -104,18 +111,19 @@ class Endpoint:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30, ssl=self._tls),
             proxy=self._proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding"),
+            skip_auto_headers=("Accept",),
             auto_decompress=False,
             timeout=self._timeout,
         )
-        return await self._client.request(
-            method,
-            url,
-            headers=headers,
-            data=body or None,
-            allow_redirects=False,
-            proxy_headers=self._proxy_headers or None,
-        )
+        async with asyncio.timeout(self._sending_seconds):  # aiohttp has no limit for writing
+            return await self._client.request(
+                method,
+                url,
+                headers=headers,
+                data=body or None,
+                allow_redirects=False,
+                proxy_headers=self._proxy_headers or None,
+            )
 
     def _failure(self, error: Exception) -> ProviderError:
         if not isinstance(error, TimeoutError):
@@ -175,7 +183,20 @@ def _proxy_for(url: URL) -> tuple[URL | None, dict[str, str]]:
     host, named = url.raw_host or "", urllib.request.getproxies().get(url.scheme)
     if not named or host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
         return None, {}
-    proxy = URL(named if "://" in named else f"http://{named}")
+    try:
+        proxy = URL(named if "://" in named else f"http://{named}")
+    except ValueError:  # which may quote a part of the password
+        proxy = URL()
+    if (
+        proxy.scheme not in ("http", "https")
+        or not proxy.host
+        or "@" in proxy.path_qs + proxy.fragment
+    ):
+        raise ProviderError(
+            Fault.SETUP,
+            f"{url.scheme.upper()}_PROXY is no address of an HTTP proxy. Write it as "
+            "http://USER:PASSWORD@HOST:PORT, with #, / and ? in a password as %23, %2F and %3F",
+        )
     if not (proxy.user or proxy.password):
         return proxy, {}
     login = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
@@ -187,7 +208,11 @@ def _trusted() -> ssl.SSLContext:
     """Blocks. With certifi's roots, as not every Python finds the system's, or SSL_CERT_FILE's."""
     import httpx
 
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        problem = f"Cannot read the certificates that SSL_CERT_FILE names: {error.strerror}"
+        raise ProviderError(Fault.SETUP, f"{problem}. Name a PEM file, or unset it") from None
 
 
 @lru_cache(maxsize=256)
