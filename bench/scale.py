@@ -30,6 +30,7 @@ SECONDS, QUICK_SECONDS = 30, 3
 TARGET_RATIO = 2
 
 _PAGE, _QUESTION_WORDS, _ANSWER_WORDS = 50, 12, 24
+_OTHER_USER, _FEW = "ada", 200
 _TOPICS, _APPENDS_AT_ONCE = 100, 1_000
 
 
@@ -52,9 +53,12 @@ async def _history(server: Server, number: int) -> bool:
     return _order(number) in history.messages[0].content
 
 
-async def _finds(server: Server, query: str, wanted: str, session: str = "") -> bool:
+async def _finds(
+    server: Server, query: str, wanted: str, session: str = "", user: str = ""
+) -> bool:
     request = SearchSessionsRequest(query=query, session_id=session)
-    hits = (await server.client.sessions.SearchSessions(request)).hits
+    metadata = [("x-user-id", user)] if user else []
+    hits = (await server.client.sessions.SearchSessions(request, metadata=metadata)).hits
     return bool(hits) and wanted in hits[0].passage.lower()
 
 
@@ -68,6 +72,9 @@ _CALLS: dict[str, Callable[[Server, int], Awaitable[bool]]] = {
     "Search all, for a word of one session": lambda server, n: _finds(server, _order(n), _order(n)),
     f"Search all, for a word of one in {_TOPICS}": lambda server, n: _finds(
         server, _topic(n), _topic(n)
+    ),
+    f"The same, by a user with {_FEW} of the sessions": lambda server, n: _finds(
+        server, _topic(n), _topic(n), user=_OTHER_USER
     ),
     "Search all, for both words": lambda server, n: _finds(
         server, f"{_topic(n)} {_order(n)}", _order(n)
@@ -93,6 +100,7 @@ async def run(quick: bool = False) -> Table:
         async with small:
             await weave(small.client, "The pattern for all.", session="first")
             await small.stop()
+        await _fill(small, range(_FEW), _OTHER_USER)
         await _fill(small, range(sizes[0]))
         shutil.copytree(small.data, large.data)
         await _fill(large, range(*sizes))
@@ -120,7 +128,7 @@ async def run(quick: bool = False) -> Table:
         [
             f"Medians of {len(times[name, sizes[0]])} calls over gRPC, to two servers in turn. "
             "Each round follows a turn, whose write empties the page cache.",
-            f"One user owns all sessions. Each has one turn of {_QUESTION_WORDS} and "
+            f"One user owns all but {_FEW} sessions. Each has one turn of {_QUESTION_WORDS} and "
             f"{_ANSWER_WORDS} words. The larger file has {megabytes:.0f} MB; filling and "
             f"indexing both took {ready:.0f} s.",
         ],
@@ -141,7 +149,7 @@ async def _time(servers: dict[int, Server], seconds: float) -> dict[tuple[str, i
     return times
 
 
-async def _fill(server: Server, numbers: range) -> None:
+async def _fill(server: Server, numbers: range, owner: str = DEFAULT_OWNER) -> None:
     """With copies of the turn that the server took, in other words."""
     database = open_database(load_settings(server.root, server.data, environ=server.env))
     try:
@@ -151,7 +159,7 @@ async def _fill(server: Server, numbers: range) -> None:
 
         async def add(number: int) -> None:
             now = time.time()
-            blank = SessionRecord(0, first.owner, _session(number), first.agent_id, now, now)
+            blank = SessionRecord(0, owner, _session(number), first.agent_id, now, now)
             entries = [replace(each, at=now) for each in _reworded(pattern, number, chance)]
             await store.append(blank, entries, first.restore_from, is_live=True)
 

@@ -35,6 +35,11 @@ _AMONG_THE_FIRST = (
     "NOT EXISTS (SELECT 1 FROM passages AS earlier "
     f"WHERE earlier.rowid = passages.rowid - {EMBEDDED_PER_MESSAGE} AND earlier.seq = passages.seq)"
 )
+# Others' passages are left out before the ranking, unless listing one's own sessions costs more.
+_MAY_BE_THEIRS = (
+    "((SELECT total(sessions) FROM session_counts WHERE owner = ?5) > 2000 "
+    "OR rowid >> 32 IN (SELECT number FROM sessions WHERE owner = ?5))"
+)
 OF_OWNER = "({id}) >> 32 IN (SELECT number FROM sessions WHERE owner = ? AND deleted_at IS NULL)"
 
 
@@ -71,7 +76,7 @@ class Passages(Selection):
         # The LIMIT, which limits nothing, keeps SQLite from joining before it sorts.
         best = db.execute(
             "SELECT best.row, sessions.id FROM (SELECT rowid AS row FROM passages(?1) "
-            "WHERE rowid BETWEEN ?2 AND ?3 ORDER BY "
+            f"WHERE rowid BETWEEN ?2 AND ?3 AND {_MAY_BE_THEIRS} ORDER BY "
             # By BM25 alone, a short text that repeats two words beats a longer one with all three.
             "rowid IN (SELECT rowid FROM passages(?4) WHERE rowid BETWEEN ?2 AND ?3) DESC, "
             "bm25(passages), rowid DESC LIMIT -1) AS best "
