@@ -8,9 +8,11 @@ import subprocess
 
 import pytest
 from support import agent_file, ask, history, journal, one_agent, refused, with_tools
+from watchdog.events import FileModifiedEvent
 
 from treadle._proto.loom.v1 import agent_pb2
 from treadle.registry import folder
+from treadle.registry.watcher import Watcher
 from treadle.testing import Reply, call, eventually
 
 PATH = "agents/support.yaml"
@@ -74,6 +76,19 @@ async def test_every_way_of_saving_is_noticed_without_polling(serve):
     (only,) = (await server.agents()).values()
     assert (only.id, only.error) == (identity, "")
     assert "retired" not in server.log
+
+
+def test_a_log_beside_the_followed_files_starts_no_scan(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "linked.md").symlink_to(tmp_path / "elsewhere/real.md")
+    woken = []
+    watcher = Watcher(tmp_path, lambda: woken.append(name))
+    watcher.aim_at(["prompt.md", "linked.md"])
+    followed = ["prompt.md", "elsewhere/real.md", "agents/new.yaml"]
+    for name in ["server.log", "elsewhere/other.md", *followed]:
+        watcher.on_any_event(FileModifiedEvent(str(tmp_path.resolve() / name)))
+    watcher.close()
+    assert woken == followed
 
 
 async def test_a_configmap_swap_is_noticed(serve):

@@ -13,6 +13,7 @@ from treadle.registry.registry import Registry
 from treadle.registry.watcher import Watcher
 
 _EVENT_GAP_SECONDS = 0.01
+_RETRY_SECONDS = 0.5  # whatever events come, of which the failure's log line may be one
 
 
 async def follow_files(registry: Registry[Any], poll_seconds: float) -> None:
@@ -26,7 +27,7 @@ async def follow_files(registry: Registry[Any], poll_seconds: float) -> None:
             if is_thorough := not due or changed.is_set() or time.monotonic() >= next_poll:
                 next_poll = time.monotonic() + poll_seconds
             changed.clear()  # before the scan, so that an edit during it earns another
-            due = None
+            due, pause = None, min(poll_seconds, _RETRY_SECONDS)
             try:
                 due = await registry.catch_up(is_thorough=is_thorough)
                 if aimed_at != folder.version:
@@ -34,12 +35,13 @@ async def follow_files(registry: Registry[Any], poll_seconds: float) -> None:
                     await in_daemon_thread(partial(watcher.aim_at, list(folder.paths)))
                 if await uninterrupted(in_daemon_thread(watcher.refresh)):
                     changed.set()
+                pause = _EVENT_GAP_SECONDS
             except TreadleError as error:
                 if not (registry.store.is_shared and error.cause == "store_failed"):
                     log.error("cannot reload; will try again", why=error.loggable)
             except Exception as error:
                 log_bug("cannot reload; will try again", error)
-            await asyncio.sleep(_EVENT_GAP_SECONDS)
+            await asyncio.sleep(pause)
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic() if due else poll_seconds):
                     await changed.wait()
