@@ -41,6 +41,10 @@ async def test_the_bare_command_lists_agents(treadle, server):
     assert shop[1] == "running" and shop[2].startswith("openai") and shop[3] == revision[:12]
 
 
+async def test_a_flags_value_is_not_taken_for_a_command(treadle):
+    assert (await treadle("sessions", "--as", "export", "--json")).json == []
+
+
 async def test_json_has_every_field_and_numbers_as_numbers(treadle, server):
     await server.save("agents/warm.yaml", agent_file("warm", llm={"temperature": 0.7}))
 

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,7 +42,10 @@ class ListingGroup(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         begins_with_word = bool(args) and not args[0].startswith("-")
-        names_command = begins_with_word or {*self.commands, *ctx.help_option_names} & set(args)
+        options = (each for each in self.commands["list"].params if isinstance(each, click.Option))
+        with_value = {flag for each in options if not each.is_flag for flag in each.opts}
+        words = {word for before, word in pairwise(["", *args]) if before not in with_value}
+        names_command = begins_with_word or {*self.commands, *ctx.help_option_names} & words
         if not (names_command or ctx.resilient_parsing):  # the latter while a shell completes
             args = ["list", *args]
         return super().parse_args(ctx, args)
