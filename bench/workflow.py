@@ -13,7 +13,7 @@ from bench.harness.calls import weave
 from bench.harness.contenders import agent_file
 from bench.harness.table import Table, verdict
 from treadle._proto.loom.v1 import workflow_pb2
-from treadle.testing import ModelRequest, ScriptedModel, Server
+from treadle.testing import RecordedRequest, ScriptedModel, Server
 
 WIDTH = 100
 MODEL_SECONDS = 0.2
@@ -61,7 +61,7 @@ async def run() -> Table:
     )
 
 
-async def _slowly(request: ModelRequest) -> str:
+async def _slowly(request: RecordedRequest) -> str:
     await asyncio.sleep(MODEL_SECONDS)
     return "An answer."
 

@@ -13,6 +13,7 @@ from treadle._proto.treadle.v1 import options_pb2
 from treadle.api.rpcs.dispatch import SERVICES
 from treadle.cli import main
 from treadle.spec.agent import AgentSpec, LlmSpec
+from treadle.spec.backend import BackendFileSpec
 from treadle.spec.conform import is_spec, keys_of
 from treadle.spec.coordinator import CoordinatorSpec
 from treadle.spec.fields import Spec
@@ -68,6 +69,7 @@ def yaml_page() -> str:
             key_table("Agent keys, under `spec`", AgentSpec),
             key_table("Template parameters", ParameterSpec),
             key_table("Skill keys", SkillSpec),
+            key_table("A backend's own file", BackendFileSpec),
             "## Workflow keys\n",
             "Under `spec`, beside `type`, `variables`, `budget` and `orchestrator_llm`.\n",
             *("#" + key_table(name.replace("_", "-"), keys) for name, keys in TYPES.items()),

@@ -7,9 +7,10 @@ import ast
 import dataclasses
 import enum
 import inspect
+import re
 import textwrap
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 import click
 import msgspec
@@ -21,6 +22,7 @@ from treadle.api.rpcs.dispatch import SERVICES
 from treadle.cli import main
 from treadle.core import checks
 from treadle.spec.agent import AgentSpec
+from treadle.spec.backend import BackendFileSpec
 from treadle.spec.conform import is_spec, keys_of
 from treadle.spec.coordinator import CoordinatorSpec
 from treadle.spec.schedule import ScheduleSpec
@@ -31,10 +33,16 @@ from treadle.spec.workflow import TYPES
 
 FILE = Path(__file__).with_name("baseline") / "surface.txt"
 IN_TURN_CHECKS = ("Checks", "CheckedClaim", "Judgement", "PlanReport", "PlanStep")
+# Members that the server uses among its parts, and that no page offers to users.
+INTERNAL = re.compile(
+    r"Database\.(begin_write|drop_older|fleet)|Error\.(settles_nothing|loggable)"
+    r"|Message.encoded|ModelRequest.(intact_from|rough_tokens)|Client\.explain"
+)
 SPECS = {
     "agent": AgentSpec,
     "parameter": ParameterSpec,
     "skill": SkillSpec,
+    "backend": BackendFileSpec,
     **TYPES,
     "coordinator": CoordinatorSpec,
     "schedule": ScheduleSpec,
@@ -107,6 +115,8 @@ def command_lines(name, command):
         else:
             value = "" if each.is_flag else " VALUE" + "..." * each.multiple
             words = [flag + value for flag in (*each.opts, *each.secondary_opts)]
+        if each.envvar:
+            yield f"{name} reads {each.envvar}"
         for word in words:
             yield f"{name} {word}{needed}"
             yield from (f"{name} {word} = {choice}" for choice in getattr(each.type, "choices", ()))
@@ -121,6 +131,12 @@ def route_lines():
         yield f"{method.full_name} {rule.http} for {options_pb2.Role.Name(rule.role)}"
 
 
+def choices_of(kind):
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    return [choice for inner in get_args(kind) for choice in choices_of(inner)]
+
+
 def key_lines(path, spec, listed):
     if spec in listed:
         yield f"{path} has the keys of {listed[spec]}"
@@ -129,6 +145,7 @@ def key_lines(path, spec, listed):
     for name, key in sorted(keys_of(spec).items()):
         yield f"{path}.{name}"
         inner = get_args(key.type) if get_origin(key.type) else (key.type,)
+        yield from (f"{path}.{name} = {choice}" for choice in choices_of(key.type))
         for each in filter(is_spec, inner):
             yield from key_lines(f"{path}.{name}", each, listed)
 
@@ -146,7 +163,8 @@ def surface():
         "http": route_lines(),
         "yaml": [line for name, spec in SPECS.items() for line in key_lines(name, spec, listed)],
     }
-    return sorted({f"{part} {line}" for part, lines in parts.items() for line in lines})
+    found = {f"{part} {line}" for part, lines in parts.items() for line in lines}
+    return sorted(line for line in found if not INTERNAL.search(line))
 
 
 if __name__ == "__main__":

@@ -213,7 +213,7 @@ async def test_all_of_a_users_data_is_exported_and_then_erased(serve, model, tmp
     removal = store_pb2.RemoveSessionRequest(session_id="deleted", user="xyloann")
     await server.client.store.RemoveSession(removal)
 
-    await treadle("db", "export", "xyloann", file)
+    await treadle("db", "export-user", "xyloann", file)
 
     with zipfile.ZipFile(file) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
@@ -234,7 +234,7 @@ async def test_all_of_a_users_data_is_exported_and_then_erased(serve, model, tmp
         store_pb2.EraseUserRequest(user="xyloann", dry_run=True)
     )
     assert (plan.removal.sessions, plan.removal.artifacts) == (3, 3) and not running.done()
-    erased = await treadle("db", "erase", "xyloann")
+    erased = await treadle("db", "erase-user", "xyloann")
 
     assert erased.out == "Deleted 3 sessions (5 messages) and 3 artifacts for good.\n"
     with refused("ABORTED"):
@@ -304,7 +304,7 @@ async def test_an_export_never_replaces_the_store(serve, model):
     await weave(server, "Hi")
     store = server.data / "treadle.db"
 
-    said = await client_of(server)("db", "export", "default-user", store, "--force", status=1)
+    said = await client_of(server)("db", "export-user", "default-user", store, "--force", status=1)
 
     assert "in use" in said.err and is_sound(server)
 

@@ -64,8 +64,8 @@ async def test_a_replay_has_the_recorded_past_and_results_and_changes_nothing(se
         ("last", "old", "new"),
         ("call refund 1", "old: really refunded", "new: really refunded"),
     ]
-    assert estimate.turns == 2 and estimate.cost == pytest.approx(
-        sum(t.after.cost for t in turns), 0.05
+    assert estimate.turns == 2 and estimate.cost_usd == pytest.approx(
+        sum(t.after.cost_usd for t in turns), 0.05
     )
     (last,) = [each.texts for each in server.model.requests if each.texts[-1] == "last"]
     assert last == [

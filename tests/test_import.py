@@ -151,7 +151,7 @@ async def test_sessions_come_in_whole_and_go_on(server, source, model):
     found = await server.client.sessions.SearchSessions(
         sessions_pb2.SearchSessionsRequest(query="zeppelin")
     )
-    assert [(hit.session_id, hit.timestamp) for hit in found.hits] == [("whole", T0 + 1001)]
+    assert [(hit.session_id, hit.at) for hit in found.hits] == [("whole", T0 + 1001)]
     with refused("NOT_FOUND"):
         await server.client.sessions.GetContext(
             sessions_pb2.GetContextRequest(session_id="whole", at=2)

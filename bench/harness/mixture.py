@@ -14,7 +14,7 @@ from bench.harness.calls import stream_weave, weave
 from bench.harness.contenders import agent_file
 from treadle._proto.loom.v1 import agent_pb2, session_pb2, weave_pb2, workflow_pb2
 from treadle._proto.treadle.v1.sessions_pb2 import SearchSessionsRequest
-from treadle.testing import ModelRequest, Reply, Server, call, eventually
+from treadle.testing import RecordedRequest, Reply, Server, call, eventually
 
 CACHED_SESSIONS = 200
 WINDOW = 4_000
@@ -46,7 +46,7 @@ async def count_tasks(text: str) -> int:
 '''
 
 
-def respond(request: ModelRequest) -> Reply:
+def respond(request: RecordedRequest) -> Reply:
     """The model. It calls the tools that a question names, and repeats their results."""
     last = request.texts[-1]
     if request.messages[-1]["role"] == "tool":

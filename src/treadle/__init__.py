@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from treadle.client import Approval, CallError, Client, Tls, Turn, TurnOptions
     from treadle.core.errors import StartupError
     from treadle.core.tool import ToolContext, ToolError
-    from treadle.embedding import embed
+    from treadle.embedded import embed
     from treadle.tools.function import tool
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ _HOMES = {
     ),
     **dict.fromkeys(("ToolContext", "ToolError"), "treadle.core.tool"),
     "StartupError": "treadle.core.errors",
-    "embed": "treadle.embedding",
+    "embed": "treadle.embedded",
     "tool": "treadle.tools.function",
 }
 

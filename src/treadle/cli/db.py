@@ -9,8 +9,8 @@ _MODULES = {
     **dict.fromkeys(("backup", "verify", "restore", "rekey", "compact", "stats"), "db_files"),
     "copy": "db_copy",
     "prune": "deleting",
-    "export": "user_export",
-    "erase": "deleting",
+    "export-user": "user_export",
+    "erase-user": "deleting",
 }
 
 

@@ -119,7 +119,7 @@ def prune(
 @click.argument("user", type=NAME)
 @destructive
 @with_remote
-def erase(remote: Remote, user: str, dry_run: bool, yes: bool) -> None:
+def erase_user(remote: Remote, user: str, dry_run: bool, yes: bool) -> None:
     """Purge all of a user's sessions and artifacts, through the running server."""
 
     async def call(client: Connection, dry_run: bool) -> pb.Removal:

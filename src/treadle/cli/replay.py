@@ -72,7 +72,9 @@ def replay(
     request, estimate = remote.run(estimated)
     if not estimate.turns:
         raise CommandError(f"The server has no completed turn of {estimate.agent} to replay.")
-    cost = f"about ${estimate.cost:.4f}" if estimate.HasField("cost") else "an unknown price"
+    cost = (
+        f"about ${estimate.cost_usd:.4f}" if estimate.HasField("cost_usd") else "an unknown price"
+    )
     what = f"{counted(estimate.turns, 'turn')} of {estimate.agent} on {estimate.model}"
     note(f"Replaying {what} takes about {estimate.tokens:,} tokens, for {cost}.", bold=True)
     if not dry_run:

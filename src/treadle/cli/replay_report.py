@@ -17,7 +17,7 @@ _MOST_WORDS = 4_000  # that are compared one by one
 _MEASURES: dict[str, tuple[Callable[[pb.Take], float | None], str]] = {
     "Tool calls": (lambda take: len(take.calls), "{:,}"),
     "Tokens": (lambda take: take.tokens, "{:,}"),
-    "Cost": (lambda take: take.cost if take.HasField("cost") else None, "${:.4f}"),
+    "Cost": (lambda take: take.cost_usd if take.HasField("cost_usd") else None, "${:.4f}"),
     "Model time": (lambda take: take.seconds, "{:.2f} s"),
 }
 
@@ -92,7 +92,7 @@ def _section(turn: pb.ReplayedTurn) -> str:
 
 def _side(title: str, take: pb.Take, answer: str) -> str:
     calls = "".join(f"<li>{escape(f'{each.name} {each.arguments}')}</li>" for each in take.calls)
-    cost = f"${take.cost:.4f}" if take.HasField("cost") else "unknown cost"
+    cost = f"${take.cost_usd:.4f}" if take.HasField("cost_usd") else "unknown cost"
     return (
         f"<section><h3>{title}</h3><ol>{calls}</ol><pre>{answer}</pre>"
         f'<p class="note">{take.tokens:,} tokens, {cost}, {take.seconds:.2f} s</p></section>'

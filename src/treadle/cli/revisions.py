@@ -102,7 +102,11 @@ def say_deployment(state: pb.Deployment) -> None:
 
 def canary_text(canary: pb.Canary) -> str:
     def traffic(each: pb.Traffic) -> str:
-        cost = f"${each.mean_cost:.4f} a turn" if each.HasField("mean_cost") else "cost unknown"
+        cost = (
+            f"${each.mean_cost_usd:.4f} a turn"
+            if each.HasField("mean_cost_usd")
+            else "cost unknown"
+        )
         return f"{each.errors} failed, {cost}, p95 {each.p95_seconds:.2f} s"
 
     new, live = canary.candidate, canary.live

@@ -175,7 +175,7 @@ def _next(schedule: pb.Schedule) -> str:
     return _time(schedule, schedule.next_times[0]) if has_next else ""
 
 
-def _time(schedule: pb.Schedule, instant: int) -> str:
+def _time(schedule: pb.Schedule, instant: float) -> str:
     try:
         moment = datetime.fromtimestamp(instant, ZoneInfo(schedule.timezone))
     except (KeyError, ValueError):  # the server knows a zone that this machine does not

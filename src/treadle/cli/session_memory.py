@@ -57,7 +57,7 @@ async def search(
         return
     for hit in hits:
         say(f"{hit.session_id} msg:{hit.message}", end="", bold=True)
-        say(f"  {hit.speaker}  {local_time(hit.timestamp)}", dim=True)
+        say(f"  {hit.speaker}  {local_time(hit.at)}", dim=True)
         say(f"  {hit.passage}")
     if not hits:
         note("Nothing matches.")

@@ -67,7 +67,11 @@ async def show(client: Client, as_json: bool, turn_id: str) -> None:
             "Error": turn.error or "",
         }
     )
-    parts = {"Question": turn.question, "Answer": turn.text, "Checks": str(turn.checks or "")}
+    parts = {
+        "Question": turn.question,
+        "Answer": turn.text,
+        "Checks": str(turn.answer_checks or ""),
+    }
     for heading, text in parts.items():
         if text:
             say(f"\n{heading}", bold=True)

@@ -1,4 +1,4 @@
-"""treadle db export."""
+"""treadle db export-user."""
 
 import os
 import time
@@ -22,7 +22,9 @@ from treadle.connection import Connection
 @click.argument("target", type=click.Path(dir_okay=False, readable=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace TARGET, once the new file is whole.")
 @with_connection
-async def export(client: Connection, as_json: bool, user: str, target: Path, force: bool) -> None:
+async def export_user(
+    client: Connection, as_json: bool, user: str, target: Path, force: bool
+) -> None:
     """Write all of a user's data to the ZIP file TARGET, through the running server.
 
     Only you may read the file. It is not encrypted.

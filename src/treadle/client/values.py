@@ -80,4 +80,4 @@ class Turn:
     output_tokens: int
     cost_usd: float | None  # None if the price of any of its calls is unknown
     crashes: int
-    checks: Checks | None  # once it has completed, if its agent has any; not in a list of turns
+    answer_checks: Checks | None  # once it has completed; not in a list of turns

@@ -26,11 +26,13 @@ def turn_of(message: turns_pb2.Turn) -> Turn:
         if has_error
         else None,
         approvals=tuple(map(approval_of, message.approvals)),
-        checks=_checks_of(message.checks) if message.HasField("checks") else None,
+        answer_checks=_checks_of(message.answer_checks)
+        if message.HasField("answer_checks")
+        else None,
     )
 
 
-def _checks_of(message: turns_pb2.Checks) -> Checks:
+def _checks_of(message: turns_pb2.AnswerChecks) -> Checks:
     plan = message.plan
     steps = tuple(_filled(PlanStep, step, tools=tuple(step.tools)) for step in plan.steps)
     return Checks(

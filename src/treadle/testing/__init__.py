@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from treadle.testing.model import Failure, ModelRequest, Reply, ScriptedModel, call
+from treadle.testing.model import Failure, RecordedRequest, Reply, ScriptedModel, call
 from treadle.testing.server import Server, ServerExited, eventually
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # Without StoreContract, or `import *` would need pytest.
 __all__ = [
     "Failure",
-    "ModelRequest",
+    "RecordedRequest",
     "Reply",
     "ScriptedModel",
     "Server",

@@ -46,7 +46,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class ModelRequest:
+class RecordedRequest:
     body: dict[str, Any]
 
     @property
@@ -71,14 +71,14 @@ class ModelRequest:
 
 
 Answer = str | ToolCall | Reply | Failure
-Step = Answer | Callable[[ModelRequest], Answer | Awaitable[Answer]]
+Step = Answer | Callable[[RecordedRequest], Answer | Awaitable[Answer]]
 
 
 class ScriptedModel:
     """Like real providers, it refuses a request whose tool calls and results do not pair up."""
 
     def __init__(self) -> None:
-        self.requests: list[ModelRequest] = []
+        self.requests: list[RecordedRequest] = []
         self.otherwise: Step = Failure(400, "The script has no more replies.")
         self.embedded: list[str] = []
         self.embed: Callable[[str], Sequence[float] | Failure] = word_vector
@@ -108,7 +108,7 @@ class ScriptedModel:
         await self._runner.cleanup()
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
-        request = ModelRequest(await http.json())
+        request = RecordedRequest(await http.json())
         self.requests.append(request)
         answer = await self._answer(request)
         if isinstance(answer, Failure):
@@ -148,7 +148,7 @@ class ScriptedModel:
         data = [{"index": index, "embedding": each} for index, each in enumerate(vectors)]
         return web.json_response({"data": data})
 
-    async def _answer(self, request: ModelRequest) -> Reply | Failure:
+    async def _answer(self, request: RecordedRequest) -> Reply | Failure:
         if problem := _invalid(request.messages):
             return Failure(400, problem)
         step = self._script.popleft() if self._script else self.otherwise

@@ -51,7 +51,7 @@ class ContextRpcs:
                     session_id=hit.session_id,
                     message=hit.seq,
                     speaker=hit.speaker,
-                    timestamp=int(hit.at),
+                    at=hit.at,
                     passage=hit.passage,
                 )
                 for hit in hits

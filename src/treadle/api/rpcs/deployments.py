@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -109,7 +110,7 @@ class DeploymentRpcs:
                 model=built.agent.model.label,
                 turns=len(turns),
                 tokens=usage.total,
-                cost=cost,
+                cost_usd=cost,
             )
         )
         async with aclosing(replay.run([] if request.estimate_only else turns)) as replayed:
@@ -143,14 +144,21 @@ class DeploymentRpcs:
         )
         if built := slot.candidate if record.candidate else slot.live:
             results = await self._releases.gatekeeper.results(built)
-            described.checks.extend(page_of(pb.CheckResult(**asdict(each)) for each in results))
+            described.checks.extend(
+                page_of(pb.CheckResult(**_in_usd(asdict(each))) for each in results)
+            )
         if built and record.stage == "canary" and (spec := built.definition.spec.rollout):
             new, live = (
-                pb.Traffic(**t._asdict()) for t in await self._releases.canaries.traffic(record)
+                pb.Traffic(**_in_usd(t._asdict()))
+                for t in await self._releases.canaries.traffic(record)
             )
             canary = pb.Canary(share=spec.share, min_turns=spec.min_turns, candidate=new, live=live)
             described.canary.CopyFrom(canary)
         return described
+
+
+def _in_usd(fields: dict[str, Any]) -> dict[str, Any]:
+    return {f"{k}_usd" if k.endswith("cost") else k: v for k, v in fields.items()}
 
 
 def _files(files: Sequence[pb.AgentFile]) -> dict[str, bytes]:
@@ -198,7 +206,7 @@ def _take(take: Take) -> pb.Take:
             for each in take.calls[:_CALLS_SHOWN]
         ],
         tokens=take.usage.total,
-        cost=take.cost,
+        cost_usd=take.cost,
         seconds=take.seconds,
         error=take.error,
     )

@@ -39,8 +39,8 @@ class StoreRpcs:
             yield pb.ListDeletedSessionsResponse(
                 session_id=found.key.id,
                 messages=found.messages,
-                deleted_at=int(found.deleted_at),
-                purge_at=int(found.deleted_at + self._sessions.keep_deleted_days * DAY),
+                deleted_at=found.deleted_at,
+                purge_at=found.deleted_at + self._sessions.keep_deleted_days * DAY,
             )
 
     async def RestoreSession(

@@ -207,7 +207,9 @@ def turn_message(turn: Turn, agent: str, text_bytes: int | None = None) -> pb.Tu
         cost_usd=None if progress.unpriced else progress.cost,
         crashes=progress.crashes,
         is_incomplete=bool(progress.last_reply and progress.last_reply.stop != "end"),
-        checks=pb.Checks(**asdict(progress.checks)) if progress.checks and not text_bytes else None,
+        answer_checks=pb.AnswerChecks(**asdict(progress.checks))
+        if progress.checks and not text_bytes
+        else None,
     )
 
 

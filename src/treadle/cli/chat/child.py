@@ -56,7 +56,7 @@ def _needs_token(settings: "Settings") -> bool:
 
 async def _serve_privately(settings: "Settings") -> None:
     from treadle.app import configure_logging
-    from treadle.embedding import embed
+    from treadle.embedded import embed
 
     configure_logging(settings.spec.logging)
     stopping = asyncio.Event()

@@ -91,7 +91,7 @@ class TurnView:
             say(turn.text, end="" if turn.text.endswith("\n") else "\n")
         if turn.is_incomplete and not turn.error:
             note("The answer was cut short.", fg="yellow")
-        show_checks(turn.checks)
+        show_checks(turn.answer_checks)
 
     def _tell(self, line: str, then: str) -> None:
         self.close()

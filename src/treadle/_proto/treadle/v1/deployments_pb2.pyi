@@ -51,7 +51,7 @@ class CheckResult(_message.Message):
     PASSED_RUNS_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
-    COST_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     passed: _builtins.bool
@@ -59,7 +59,7 @@ class CheckResult(_message.Message):
     passed_runs: _builtins.int
     answer: _builtins.str
     """Of that run, or else of the first."""
-    cost: _builtins.float
+    cost_usd: _builtins.float
     """In dollars, of all runs and their judging."""
     seconds: _builtins.float
     @_builtins.property
@@ -75,12 +75,12 @@ class CheckResult(_message.Message):
         passed_runs: _builtins.int = ...,
         failures: _abc.Iterable[_builtins.str] | None = ...,
         answer: _builtins.str = ...,
-        cost: _builtins.float = ...,
+        cost_usd: _builtins.float = ...,
         seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cost", b"cost", "failures", b"failures", "name", b"name", "passed", b"passed", "passed_runs", b"passed_runs", "runs", b"runs", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cost_usd", b"cost_usd", "failures", b"failures", "name", b"name", "passed", b"passed", "passed_runs", b"passed_runs", "runs", b"runs", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -95,13 +95,13 @@ class Traffic(_message.Message):
     TURNS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
-    MEAN_COST_FIELD_NUMBER: _builtins.int
+    MEAN_COST_USD_FIELD_NUMBER: _builtins.int
     P95_SECONDS_FIELD_NUMBER: _builtins.int
     turns: _builtins.int
     errors: _builtins.int
     cancelled: _builtins.int
     """Given up by their callers, and not among the turns."""
-    mean_cost: _builtins.float
+    mean_cost_usd: _builtins.float
     """In dollars a turn. Unset if the price is unknown."""
     p95_seconds: _builtins.float
     def __init__(
@@ -110,16 +110,16 @@ class Traffic(_message.Message):
         turns: _builtins.int = ...,
         errors: _builtins.int = ...,
         cancelled: _builtins.int = ...,
-        mean_cost: _builtins.float | None = ...,
+        mean_cost_usd: _builtins.float | None = ...,
         p95_seconds: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost", "mean_cost", b"mean_cost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean_cost_usd", b"_mean_cost_usd", "mean_cost_usd", b"mean_cost_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost", "cancelled", b"cancelled", "errors", b"errors", "mean_cost", b"mean_cost", "p95_seconds", b"p95_seconds", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean_cost_usd", b"_mean_cost_usd", "cancelled", b"cancelled", "errors", b"errors", "mean_cost_usd", b"mean_cost_usd", "p95_seconds", b"p95_seconds", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__mean_cost: _TypeAlias = _typing.Literal["mean_cost"]  # noqa: Y015
-    _WhichOneofArgType__mean_cost: _TypeAlias = _typing.Literal["_mean_cost", b"_mean_cost"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_cost) -> _WhichOneofReturnType__mean_cost | None: ...
+    _WhichOneofReturnType__mean_cost_usd: _TypeAlias = _typing.Literal["mean_cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__mean_cost_usd: _TypeAlias = _typing.Literal["_mean_cost_usd", b"_mean_cost_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_cost_usd) -> _WhichOneofReturnType__mean_cost_usd | None: ...
 
 Global___Traffic: _TypeAlias = Traffic  # noqa: Y015
 
@@ -686,14 +686,14 @@ class ReplayEstimate(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TURNS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
-    COST_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     revision: _builtins.str
     model: _builtins.str
     """As provider/model."""
     turns: _builtins.int
     tokens: _builtins.int
-    cost: _builtins.float
+    cost_usd: _builtins.float
     """In dollars: the recorded tokens at the edited agent's price. Unset if that is unknown."""
     def __init__(
         self,
@@ -703,15 +703,15 @@ class ReplayEstimate(_message.Message):
         model: _builtins.str = ...,
         turns: _builtins.int = ...,
         tokens: _builtins.int = ...,
-        cost: _builtins.float | None = ...,
+        cost_usd: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "agent", b"agent", "cost", b"cost", "model", b"model", "revision", b"revision", "tokens", b"tokens", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "cost_usd", b"cost_usd", "model", b"model", "revision", b"revision", "tokens", b"tokens", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
-    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
 
 Global___ReplayEstimate: _TypeAlias = ReplayEstimate  # noqa: Y015
 
@@ -748,13 +748,13 @@ class Take(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
-    COST_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     answer: _builtins.str
     tokens: _builtins.int
-    cost: _builtins.float
+    cost_usd: _builtins.float
     """In dollars, of the model's replies. Unset if the price is unknown."""
     seconds: _builtins.float
     """Spent waiting for the model, as recorded tool results take no time."""
@@ -768,17 +768,17 @@ class Take(_message.Message):
         answer: _builtins.str = ...,
         calls: _abc.Iterable[Global___ReplayedCall] | None = ...,
         tokens: _builtins.int = ...,
-        cost: _builtins.float | None = ...,
+        cost_usd: _builtins.float | None = ...,
         seconds: _builtins.float = ...,
         error: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "answer", b"answer", "calls", b"calls", "cost", b"cost", "error", b"error", "revision", b"revision", "seconds", b"seconds", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "answer", b"answer", "calls", b"calls", "cost_usd", b"cost_usd", "error", b"error", "revision", b"revision", "seconds", b"seconds", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
-    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
 
 Global___Take: _TypeAlias = Take  # noqa: Y015
 

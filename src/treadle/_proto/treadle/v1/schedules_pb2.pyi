@@ -102,7 +102,7 @@ class Schedule(_message.Message):
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
-    def next_times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    def next_times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Unix seconds. Unless it is active, the times that it would have."""
 
     @_builtins.property
@@ -130,7 +130,7 @@ class Schedule(_message.Message):
         session_mode: _builtins.str = ...,
         missed: _builtins.str = ...,
         key_id: _builtins.str = ...,
-        next_times: _abc.Iterable[_builtins.int] | None = ...,
+        next_times: _abc.Iterable[_builtins.float] | None = ...,
         history: _abc.Iterable[Global___ScheduleEntry] | None = ...,
         counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
@@ -157,7 +157,7 @@ class ScheduleEntry(_message.Message):
     DURATION_MS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"slot", "event" or "trigger"."""
-    due_at: _builtins.int
+    due_at: _builtins.float
     """Unix seconds."""
     status: _builtins.str
     """"starting", "running", "success", "failed", "cancelled", "skipped" or "missed"."""
@@ -165,17 +165,17 @@ class ScheduleEntry(_message.Message):
     """Why it did not succeed."""
     run_id: _builtins.str
     """For GetRun. Empty if no run was begun."""
-    started_at: _builtins.int
+    started_at: _builtins.float
     duration_ms: _builtins.int
     def __init__(
         self,
         *,
         kind: _builtins.str = ...,
-        due_at: _builtins.int = ...,
+        due_at: _builtins.float = ...,
         status: _builtins.str = ...,
         reason: _builtins.str = ...,
         run_id: _builtins.str = ...,
-        started_at: _builtins.int = ...,
+        started_at: _builtins.float = ...,
         duration_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -191,23 +191,23 @@ class ListSchedulesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ALL_USERS_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     all_users: _builtins.bool
     """For an operator: also those that other users made by RPC."""
-    page_size: _builtins.int
+    limit: _builtins.int
     """Default 50, at most 500."""
     page_token: _builtins.str
     def __init__(
         self,
         *,
         all_users: _builtins.bool = ...,
-        page_size: _builtins.int = ...,
+        limit: _builtins.int = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_users", b"all_users", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_users", b"all_users", "limit", b"limit", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -209,14 +209,14 @@ class SearchHit(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     SPEAKER_FIELD_NUMBER: _builtins.int
-    TIMESTAMP_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     message: _builtins.int
     """The message's number: its id in the history."""
     speaker: _builtins.str
     """"user", "assistant", or the name of a tool."""
-    timestamp: _builtins.int
+    at: _builtins.float
     """Unix seconds."""
     passage: _builtins.str
     """The text around the match."""
@@ -226,12 +226,12 @@ class SearchHit(_message.Message):
         session_id: _builtins.str = ...,
         message: _builtins.int = ...,
         speaker: _builtins.str = ...,
-        timestamp: _builtins.int = ...,
+        at: _builtins.float = ...,
         passage: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "passage", b"passage", "session_id", b"session_id", "speaker", b"speaker", "timestamp", b"timestamp"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "message", b"message", "passage", b"passage", "session_id", b"session_id", "speaker", b"speaker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

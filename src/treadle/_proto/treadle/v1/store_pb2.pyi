@@ -134,16 +134,16 @@ class ListDeletedSessionsResponse(_message.Message):
     PURGE_AT_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     messages: _builtins.int
-    deleted_at: _builtins.int
+    deleted_at: _builtins.float
     """Both in Unix seconds."""
-    purge_at: _builtins.int
+    purge_at: _builtins.float
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         messages: _builtins.int = ...,
-        deleted_at: _builtins.int = ...,
-        purge_at: _builtins.int = ...,
+        deleted_at: _builtins.float = ...,
+        purge_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

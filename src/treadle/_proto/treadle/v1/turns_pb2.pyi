@@ -105,7 +105,7 @@ class Turn(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     CRASHES_FIELD_NUMBER: _builtins.int
     IS_INCOMPLETE_FIELD_NUMBER: _builtins.int
-    CHECKS_FIELD_NUMBER: _builtins.int
+    ANSWER_CHECKS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The session's id, a slash, and the turn's number in it."""
     user: _builtins.str
@@ -141,7 +141,7 @@ class Turn(_message.Message):
         """The open ones."""
 
     @_builtins.property
-    def checks(self) -> Global___Checks:
+    def answer_checks(self) -> Global___AnswerChecks:
         """Once it has completed, if its agent has `checks`. ListTurns leaves them out."""
 
     def __init__(
@@ -167,11 +167,11 @@ class Turn(_message.Message):
         cost_usd: _builtins.float | None = ...,
         crashes: _builtins.int = ...,
         is_incomplete: _builtins.bool = ...,
-        checks: Global___Checks | None = ...,
+        answer_checks: Global___AnswerChecks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "checks", b"checks", "cost_usd", b"cost_usd", "error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "answer_checks", b"answer_checks", "cost_usd", b"cost_usd", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "answer", b"answer", "approvals", b"approvals", "checks", b"checks", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "agent", b"agent", "answer", b"answer", "answer_checks", b"answer_checks", "approvals", b"approvals", "cost_usd", b"cost_usd", "crashes", b"crashes", "created_at", b"created_at", "error", b"error", "id", b"id", "idempotency_key", b"idempotency_key", "input_tokens", b"input_tokens", "is_incomplete", b"is_incomplete", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "question", b"question", "revision", b"revision", "session_id", b"session_id", "state", b"state", "tool_calls", b"tool_calls", "updated_at", b"updated_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
@@ -180,7 +180,7 @@ class Turn(_message.Message):
 Global___Turn: _TypeAlias = Turn  # noqa: Y015
 
 @_typing.final
-class Checks(_message.Message):
+class AnswerChecks(_message.Message):
     """What the checks of an answer found."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -227,7 +227,7 @@ class Checks(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Checks: _TypeAlias = Checks  # noqa: Y015
+Global___AnswerChecks: _TypeAlias = AnswerChecks  # noqa: Y015
 
 @_typing.final
 class CheckedClaim(_message.Message):

@@ -120,11 +120,11 @@ def described(schedule: Schedule, times: Sequence[int], history: Sequence[Firing
 def _entry(firing: Firing) -> ours.ScheduleEntry:
     return ours.ScheduleEntry(
         kind=firing.kind,
-        due_at=int(firing.at),
+        due_at=firing.at,
         status=firing.status,
         reason=firing.reason,
         run_id=firing.run_id,
-        started_at=int(firing.started_at),
+        started_at=firing.started_at,
         duration_ms=_duration_ms(firing),
     )
 

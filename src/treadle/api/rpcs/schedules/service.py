@@ -157,7 +157,7 @@ class ScheduleRpcs:
         self, request: ours.ListSchedulesRequest, call: Call
     ) -> ours.ListSchedulesResponse:
         page, token = await self._access.page(
-            call, self._ours, request.page_size, request.page_token, all_users=request.all_users
+            call, self._ours, request.limit, request.page_token, all_users=request.all_users
         )
         return ours.ListSchedulesResponse(schedules=page, next_page_token=token)
 

@@ -114,12 +114,12 @@ async function search(page) {
     text
       .split(/([\p{L}\p{N}]+)/u)
       .map((part) => (words.has(part.toLowerCase()) ? h("mark", part) : part));
-  const item = ({ sessionId, message, speaker, timestamp, passage = "" }) =>
+  const item = ({ sessionId, message, speaker, at, passage = "" }) =>
     h(
       "a.hit",
       { href: address("sessions", sessionId, { user, message }) },
       h("p", marked(passage)),
-      facts(speaker, sessionId, time(timestamp)),
+      facts(speaker, sessionId, time(at)),
     );
   return card("Best matches", muted(scope), hits.map(item));
 }

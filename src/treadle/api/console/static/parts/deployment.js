@@ -77,7 +77,7 @@ function checkRow({
   passedRuns = 0,
   failures = [],
   answer,
-  cost = 0,
+  costUsd: cost = 0,
   seconds,
 }) {
   return h(
@@ -124,7 +124,7 @@ export function canaryCard(canary) {
         Revision: ([name]) => name,
         "Turns#": ([, traffic]) => number(traffic.turns),
         "Errors#": measured(({ errors = 0, turns }) => percent(errors / turns)),
-        "Cost#": measured(({ meanCost }) => (meanCost ? dollars(meanCost) : "–")),
+        "Cost#": measured(({ meanCostUsd }) => (meanCostUsd ? dollars(meanCostUsd) : "–")),
         "p95#": measured(({ p95Seconds }) => duration(p95Seconds)),
       },
     ),

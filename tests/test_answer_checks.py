@@ -110,14 +110,14 @@ async def test_a_final_answer_is_an_ordinary_reply_whose_claims_are_checked(serv
     answer = final("12,340 m, 4 stops, 9 €.", distance_m=12340, stops=4, fare=9)
     turn = await take(server, call("trip"), answer)
 
-    assert turn.model_calls == 2 and turn.checks.ran == ("claims", "ids")
-    assert statuses(turn.checks.claims) == ["matched", "contradicted", "unsourced"]
+    assert turn.model_calls == 2 and turn.answer_checks.ran == ("claims", "ids")
+    assert statuses(turn.answer_checks.claims) == ["matched", "contradicted", "unsourced"]
     entries = await journal(server, turn.session_id)
-    assert turn.checks.claims[0].message == of_kind(entries, "tool_result")[0]["seq"]
+    assert turn.answer_checks.claims[0].message == of_kind(entries, "tool_result")[0]["seq"]
     assert (await history(server, turn.session_id))[-1] == ("assistant", turn.text)
     assert story(await events_of(server, turn.id))[-3:] == [
         ("reply", "12,340 m, 4 stops, 9 €."),
-        ("checked", str(turn.checks)),
+        ("checked", str(turn.answer_checks)),
         ("completed", turn.text),
     ]
     trace = str(await server.client.loom.GetTrace(trace_pb2.GetTraceRequest(trace_id=turn.id)))
@@ -127,7 +127,7 @@ async def test_a_final_answer_is_an_ordinary_reply_whose_claims_are_checked(serv
     server.model.will("A summary.")
     assert (await server.client.sessions.CompactSession(compact)).folded_messages
     later = await take(server, final("3 stops.", stops=3), session_id=turn.session_id)
-    assert statuses(later.checks.claims) == ["matched"]
+    assert statuses(later.answer_checks.claims) == ["matched"]
 
 
 @shared
@@ -140,14 +140,16 @@ async def test_a_faulty_final_answer_is_told_what_is_wrong_and_is_no_source(serv
         each["text"] for each in of_kind(await journal(server, turn.session_id), "tool_result")
     ]
     assert any("not_alone" in each for each in results) and "give one number" in results[-1]
-    assert [(each.value, each.status) for each in turn.checks.claims] == [("12.200", "unsourced")]
+    assert [(each.value, each.status) for each in turn.answer_checks.claims] == [
+        ("12.200", "unsourced")
+    ]
 
 
 @shared
 async def test_an_agent_without_checks_has_none(server):
     turn = await take(server, "ORD-999.", agent="plain")
 
-    assert turn.checks is None and "final_answer" not in server.model.requests[-1].tools
+    assert turn.answer_checks is None and "final_answer" not in server.model.requests[-1].tools
 
 
 @shared
@@ -167,7 +169,7 @@ async def test_an_id_from_nowhere_is_sent_back_once(server):
 
     (notice,) = of_kind(await journal(server, turn.session_id), "notice")
     assert "returned: TRP-999. " in notice["text"]
-    assert turn.text == cited and turn.checks.unknown_ids == ("TRP-999",)
+    assert turn.text == cited and turn.answer_checks.unknown_ids == ("TRP-999",)
 
 
 @shared
@@ -206,7 +208,9 @@ async def test_a_schema_holds_for_a_final_answer_too(server):
     steps = call("trip"), final("Far."), final({"km": 12.3}, distance=12.3)
     turn = await take(server, *steps, agent="shaped")
 
-    assert json.loads(turn.text) == {"km": 12.3} and statuses(turn.checks.claims) == ["matched"]
+    assert json.loads(turn.text) == {"km": 12.3} and statuses(turn.answer_checks.claims) == [
+        "matched"
+    ]
 
 
 @shared
@@ -216,13 +220,13 @@ async def test_a_plan_is_compared_with_what_ran(server):
         server, planned, call("trip"), call("weather"), call("book"), call("nothing"), "Done."
     )
 
-    report = turn.checks.plan
+    report = turn.answer_checks.plan
     assert statuses(report.steps) == ["done", "out_of_order", "skipped", "failed", "unchecked"]
     assert report.unplanned_tools == ("book",)
 
     both = Reply(calls=[call("trip", {"id": "x"}), call("book"), call("weather")])
     turn = await take(server, plan("weather", "book", "trip"), both, "Done.")
-    assert statuses(turn.checks.plan.steps) == ["done", "done", "failed", "unchecked"]
+    assert statuses(turn.answer_checks.plan.steps) == ["done", "done", "failed", "unchecked"]
 
 
 @shared
@@ -233,7 +237,7 @@ async def test_the_judge_observes(server):
     asked = server.model.requests[-1]
     assert "Be {kind}." in asked.system and not asked.tools
     assert all(each in asked.texts[0] for each in ("How far?", "Far.", "12.34"))
-    assert turn.text == "Far." and str(turn.checks) == "Judge: concern. Too short."
+    assert turn.text == "Far." and str(turn.answer_checks) == "Judge: concern. Too short."
     assert of_kind(await journal(server, turn.session_id), "side_call")[0]["purpose"] == "judging"
 
 
@@ -242,7 +246,7 @@ async def test_the_judge_observes(server):
 async def test_a_judge_that_fails_has_abstained(server, opinion):
     turn = await take(server, "Far.", opinion, agent="judged")
 
-    assert (turn.text, turn.checks.judge.verdict) == ("Far.", "abstain")
+    assert (turn.text, turn.answer_checks.judge.verdict) == ("Far.", "abstain")
 
 
 @shared
@@ -252,8 +256,10 @@ async def test_so_has_one_that_is_too_slow_or_too_dear(server):
     dear = Reply("Far.", usage={"prompt_tokens": 5000, "completion_tokens": 1})
     poor = await take(server, dear, agent="poor")
 
-    assert slow.checks.judge.verdict == poor.checks.judge.verdict == "abstain"
-    assert "0.05 s" in slow.checks.judge.reason and "budget" in poor.checks.judge.reason
+    assert slow.answer_checks.judge.verdict == poor.answer_checks.judge.verdict == "abstain"
+    assert (
+        "0.05 s" in slow.answer_checks.judge.reason and "budget" in poor.answer_checks.judge.reason
+    )
 
 
 async def start_until_judged(server, model, **fields):
@@ -271,7 +277,9 @@ async def test_a_cancel_or_the_time_limit_stops_only_the_judge(server, seconds):
     turn = await (ended if seconds else cancel)(server, turn.id)
 
     assert (state(turn), turn.answer) == ("completed", "3 stops.")
-    assert turn.checks.judge.verdict == "abstain" and statuses(turn.checks.claims) == ["matched"]
+    assert turn.answer_checks.judge.verdict == "abstain" and statuses(
+        turn.answer_checks.claims
+    ) == ["matched"]
     assert not of_kind(await journal(server, turn.session_id), "compensation")
 
 
@@ -288,9 +296,9 @@ async def test_a_crash_during_the_checks_loses_no_answer(serve, model):
     unkeyed.cancel()
 
     turn, other = await ended(server, keyed.id), await ended(server, "unkeyed/1")
-    assert (turn.answer, turn.checks.judge.verdict) == ("3 stops.", "pass")
-    assert statuses(turn.checks.claims) == ["matched"] and len(model.requests) == 6
-    assert other.answer == "Near." and "stopped before" in other.checks.gaps[0]
+    assert (turn.answer, turn.answer_checks.judge.verdict) == ("3 stops.", "pass")
+    assert statuses(turn.answer_checks.claims) == ["matched"] and len(model.requests) == 6
+    assert other.answer == "Near." and "stopped before" in other.answer_checks.gaps[0]
 
 
 @shared
@@ -310,7 +318,7 @@ async def test_the_judge_sees_the_figures_of_this_turn_only(server):
 async def test_a_pattern_that_takes_too_long_is_reported(server):
     turn = await take(server, "a" * 80 + "!", agent="slow")
 
-    assert "too slow" in turn.checks.gaps[0]
+    assert "too slow" in turn.answer_checks.gaps[0]
 
 
 @shared
