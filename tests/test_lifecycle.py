@@ -162,6 +162,29 @@ async def test_sigterm_lets_running_turns_finish_and_refuses_new_ones(serve, mod
     assert "Traceback" not in server.log
 
 
+SIGNALS_AT_EXIT = """
+import signal, sys
+import treadle
+
+class Last:
+    def __del__(self, send=signal.raise_signal):
+        send(15)
+
+sys.last = Last()
+
+@treadle.tool
+def idle() -> str:
+    "Does nothing."
+"""
+
+
+async def test_a_signal_during_the_exit_leaves_the_stop_a_clean_one(serve, model):
+    model.will("Hello.")
+    server = await serve(with_tools(SIGNALS_AT_EXIT, "idle"))
+    await ask(server, "Hi")
+    assert await server.stop() == 0
+
+
 async def test_draining_has_a_deadline(serve, model):
     server = await serve(one_agent(), env={"TREADLE_SERVER_DRAIN_SECONDS": "0.1"})
     model.will(Reply("Never", hold=asyncio.Event()))

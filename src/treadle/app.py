@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
@@ -210,8 +210,7 @@ async def serve(settings: Settings) -> None:
 
         # For tools that use asyncio.to_thread. The server's own work never waits behind them.
         loop.set_default_executor(ThreadPoolExecutor(settings.spec.limits.tool_threads))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, on_signal)
+        _on_stop_signals(lambda *_: loop.call_soon_threadsafe(on_signal))
         async with listening(engine) as addresses:
             agents = len(engine.registry.listed())
             if not agents:
@@ -224,6 +223,7 @@ async def serve(settings: Settings) -> None:
             print(f"Treadle is listening on {addresses.grpc}\n{http}", end="", flush=True)
             await stopping.wait()
             log.info("draining", seconds=settings.spec.server.drain_seconds)
+    _on_stop_signals(signal.SIG_IGN)  # a late one must not make a failure of a clean stop
     log.info("stopped")
     # The store is closed. A tool or a model that will not stop must not keep the process alive.
     last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [0])
@@ -242,6 +242,13 @@ def configure_logging(spec: LoggingSpec) -> None:
 def log_warnings(settings: Settings) -> None:
     for warning in settings.warnings:
         log.warning(f"{warning.place}: {warning.message}")
+
+
+def _on_stop_signals(handler: Callable[..., object] | signal.Handlers) -> None:
+    """As Python exits, it puts the fatal default back for any signal that is not ignored."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
+        signal.siginterrupt(number, False)
 
 
 def _allow_open_files(limits: Limits) -> None:
