@@ -99,7 +99,10 @@ class Conversation:
 
     @property
     def live(self) -> Progress | None:
-        return next((each for each in self.open_turns.values() if each.started), None)
+        for progress in self.open_turns.values():
+            if progress.started:
+                return progress
+        return None
 
     def messages(self, stubs: Mapping[int, str] | None = None) -> list[Message]:
         """With `stubs`, as they would be after that eviction."""

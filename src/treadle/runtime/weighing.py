@@ -76,11 +76,11 @@ async def result_limit(session: Session, agent: Agent, calls: int) -> int:
 
 async def room_in_turn(session: Session, agent: Agent) -> int:
     """Beside what no fold can take from the live turn."""
-    conversation, budget = session.conversation, agent.budget
+    conversation, budget, live = session.conversation, agent.budget, session.live_turn
     staying = [
         item.weight
         for item in conversation.items
-        if item.turn == session.live_turn and item.message.role == "user"
+        if item.turn == live and item.message.role == "user"
     ]
     if conversation.items[-1].message.role != "user":
         staying.append(conversation.items[-1].weight)

@@ -1,6 +1,7 @@
 """Python functions as tools."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from types import UnionType
@@ -115,6 +116,7 @@ class FunctionTool:
         self._function, self._threads = function, threads
         self._module = module  # stays importable for as long as a tool of it lives
         self._signature = inspect.signature(function)
+        self._is_async = inspect.iscoroutinefunction(function)
         hints = get_type_hints(function, include_extras=True)
         self._trusted = [
             each for each in self._signature.parameters if _is_context(hints.get(each))
@@ -155,15 +157,14 @@ class FunctionTool:
         return Action(judged, lambda context: self._run(values, context), secrets.keys())
 
     async def _run(self, values: dict[str, Any], context: ToolContext) -> str | Output:
-        call = self._signature.bind_partial()
+        call = inspect.BoundArguments(self._signature, OrderedDict())
         call.arguments.update(values | dict.fromkeys(self._trusted, context))
 
         def begin() -> str | Output | Awaitable[object]:
             result = self._function(*call.args, **call.kwargs)
             return result if inspect.isawaitable(result) else _as_text(result)
 
-        is_async = inspect.iscoroutinefunction(self._function)
-        result = begin() if is_async else await self._threads.run(begin)
+        result = begin() if self._is_async else await self._threads.run(begin)
         return result if isinstance(result, str | Output) else _as_text(await result)
 
 

@@ -70,11 +70,14 @@ class Agent:
         """An agent without tools gets the retrieval tools once there is something to retrieve."""
         if not self.has_tools:
             return self.frame if conversation.hides_anything else self.bare_frame
-        (lent, off), live = self.kit.under(conversation.skills), conversation.live
+        live = conversation.live
+        owed = self.owed_call(live) if live else ""
+        if not (conversation.skills or conversation.found or owed or (live and live.notices)):
+            return self.frame
+        lent, off = self.kit.under(conversation.skills)
         found = self.kit.offered(conversation.found) | lent
         withdrawn = (off - self.kit.locked).union(live.noticed("withdrawn") if live else ())
         found -= off
-        owed = self.owed_call(live) if live else ""
         return self._variant(found, withdrawn, owed) if found or withdrawn or owed else self.frame
 
 
