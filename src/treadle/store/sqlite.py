@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,6 +30,8 @@ from treadle.store.sql import Connection, Work
 T = TypeVar("T")
 _READERS = 3
 _MAX_BATCH = 256
+_GATHER_SECONDS = 0.005
+_GATHER_PASSES = 8  # of the event loop with no new write; an idle one takes microseconds
 _READERS_WAIT_MS = 20  # at a checkpoint, while all writes wait too
 _PROBE_BYTES = 64 * 1024
 
@@ -54,6 +57,7 @@ class SqliteDatabase(Database):
         self._using_writer = threading.Lock()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._gathered: list[_Job] = []
+        self._passes_left = 0
         self._closed = False
         self._thread = threading.Thread(target=self._write_until_closed, name="store", daemon=True)
         self._thread.start()
@@ -71,8 +75,9 @@ class SqliteDatabase(Database):
         if self._closed:
             raise TreadleError(Code.UNAVAILABLE, "The server is shutting down.")
         loop = asyncio.get_running_loop()
-        if not self._gathered:  # so that the writes of one pass of the loop share a commit
-            loop.call_soon(self._hand_over)
+        if not self._gathered:
+            loop.call_soon(self._gather, time.monotonic() + _GATHER_SECONDS)
+        self._passes_left = _GATHER_PASSES
         self._gathered.append(job := _Job(work, loop.create_future()))
         return job.future
 
@@ -105,6 +110,14 @@ class SqliteDatabase(Database):
         self._hand_over()
         self._jobs.put(None)
         await in_daemon_thread(self._close)
+
+    def _gather(self, deadline: float) -> None:
+        """A commit costs far more than a write, so writes wait while the loop brings more."""
+        self._passes_left -= 1
+        if self._passes_left > 0 and time.monotonic() < deadline:
+            asyncio.get_running_loop().call_soon(self._gather, deadline)
+        else:
+            self._hand_over()
 
     def _hand_over(self) -> None:
         for job in self._gathered:
