@@ -78,17 +78,13 @@ async def test_every_way_of_saving_is_noticed_without_polling(serve):
     assert "retired" not in server.log
 
 
-def test_a_log_beside_the_followed_files_starts_no_scan(tmp_path):
-    (tmp_path / "elsewhere").mkdir()
-    (tmp_path / "linked.md").symlink_to(tmp_path / "elsewhere/real.md")
+def test_a_line_in_a_log_starts_no_scan(tmp_path):
     woken = []
     watcher = Watcher(tmp_path, lambda: woken.append(name))
-    watcher.aim_at(["prompt.md", "linked.md"])
-    followed = ["prompt.md", "elsewhere/real.md", "agents/new.yaml"]
-    for name in ["server.log", "elsewhere/other.md", *followed]:
-        watcher.on_any_event(FileModifiedEvent(str(tmp_path.resolve() / name)))
+    for name in ["server.log", "nohup.out", "prompt.md", "agents/log.yaml"]:
+        watcher.on_any_event(FileModifiedEvent(str(tmp_path / name)))
     watcher.close()
-    assert woken == followed
+    assert woken == ["prompt.md", "agents/log.yaml"]
 
 
 async def test_a_configmap_swap_is_noticed(serve):

@@ -24,6 +24,7 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
     events.DirDeletedEvent,
     events.DirMovedEvent,
 ]
+_LOGS = (".log", "nohup.out")  # the server's own may lie in the project
 _Target = tuple[Path, bool]  # a folder, and whether its subfolders count
 
 
@@ -34,16 +35,13 @@ class Watcher(events.FileSystemEventHandler):
         self._watches: dict[_Target, tuple[int, ObservedWatch | None]] = {}
         self._wanted: list[_Target] = []
         self._folders_moved = False
-        self._flat: set[str] = set()
-        self._followed: set[str] = set()  # the files in those
         self._observer.start()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        path = os.fsdecode(event.src_path)
-        is_foreign = os.path.dirname(path) in self._flat and path not in self._followed
-        if is_foreign and isinstance(event, events.FileModifiedEvent):
-            return  # such as the server's own log
-        if event.is_directory and os.path.basename(path) != "__pycache__":
+        name = os.path.basename(os.fsdecode(event.src_path))
+        if name.endswith(_LOGS) and isinstance(event, events.FileModifiedEvent):
+            return
+        if event.is_directory and name != "__pycache__":
             self._folders_moved = True
         self._on_change()
 
@@ -55,18 +53,12 @@ class Watcher(events.FileSystemEventHandler):
         by_folder: dict[str, list[str]] = {}
         for path in paths:
             by_folder.setdefault(os.path.dirname(path), []).append(f"{root}/{path}")
-        followed = set[str]()
         for folder, files in by_folder.items():
-            real, links = os.path.realpath(root / folder), filter(os.path.islink, files)
-            homes = {real: [f"{real}/{os.path.basename(file)}" for file in files]}
-            for target in map(os.path.realpath, links):
-                homes.setdefault(os.path.dirname(target), []).append(target)
-            for home, held in homes.items():
-                if not any(Path(home).is_relative_to(tree) for tree in trees):
-                    folders.add(Path(home))
-                    followed.update(held)
+            links = filter(os.path.islink, files)
+            for real in (os.path.realpath(root / folder), *map(_real_folder, links)):
+                if not any(Path(real).is_relative_to(tree) for tree in trees):
+                    folders.add(Path(real))
         flat = sorted(folders, key=lambda folder: (folder != root, folder))
-        self._flat, self._followed = {str(each) for each in folders - {*trees}}, followed
         targets = [*((tree, True) for tree in trees), *((folder, False) for folder in flat)]
         self._wanted = targets[:_MAX_WATCHES]
 
@@ -99,6 +91,10 @@ class Watcher(events.FileSystemEventHandler):
             if folder.exists():
                 log.warning("cannot watch; polling only", folder=str(folder), why=error.strerror)
             return None
+
+
+def _real_folder(link: str) -> str:
+    return os.path.dirname(os.path.realpath(link))
 
 
 def _inode(folder: Path) -> int | None:
