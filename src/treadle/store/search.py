@@ -37,7 +37,7 @@ _AMONG_THE_FIRST = (
 )
 # Others' passages are left out before the ranking, unless listing one's own sessions costs more.
 _MAY_BE_THEIRS = (
-    "((SELECT total(sessions) FROM session_counts WHERE owner = ?5) > 2000 "
+    "(EXISTS (SELECT 1 FROM sessions WHERE owner = ?5 LIMIT 1 OFFSET 2000) "
     "OR rowid >> 32 IN (SELECT number FROM sessions WHERE owner = ?5))"
 )
 OF_OWNER = "({id}) >> 32 IN (SELECT number FROM sessions WHERE owner = ? AND deleted_at IS NULL)"
@@ -72,11 +72,12 @@ class Passages(Selection):
         return [pair for pair in nearest if pair[0] in found and self.is_wanted(found[pair[0]].seq)]
 
     def ranked(self, terms: list[str], limit: int, db: Connection) -> dict[int, Hit]:
+        among = _MAY_BE_THEIRS if self.span == EVERYTHING else "TRUE"
         # A session's row costs a page to decrypt, so it is read only for the rows that are taken.
         # The LIMIT, which limits nothing, keeps SQLite from joining before it sorts.
         best = db.execute(
             "SELECT best.row, sessions.id FROM (SELECT rowid AS row FROM passages(?1) "
-            f"WHERE rowid BETWEEN ?2 AND ?3 AND {_MAY_BE_THEIRS} ORDER BY "
+            f"WHERE rowid BETWEEN ?2 AND ?3 AND {among} ORDER BY "
             # By BM25 alone, a short text that repeats two words beats a longer one with all three.
             "rowid IN (SELECT rowid FROM passages(?4) WHERE rowid BETWEEN ?2 AND ?3) DESC, "
             "bm25(passages), rowid DESC LIMIT -1) AS best "
