@@ -191,7 +191,8 @@ async def test_check_runs_with_no_server_and_writes_junit(server, tmp_path):
     report = ElementTree.parse(tmp_path / "out/r.xml").getroot()
     assert [report.get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "2"]
     assert "<b>" in report.find(".//failure").text
-    assert len((await treadle("check", "agents/a.yaml", "--only", "second", "--json")).json) == 1
+    (only,) = (await treadle("check", "agents/a.yaml", "--only", "second", "--json")).json
+    assert "cost_usd" in only["result"]
     assert "There is no such check" in (await treadle("check", "bare", status=1)).err
     assert 'Did you mean "sound"' in (await treadle("check", "soun", status=1)).err
     assert not (tmp_path / ".treadle").exists()

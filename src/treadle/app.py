@@ -210,7 +210,9 @@ async def serve(settings: Settings) -> None:
 
         # For tools that use asyncio.to_thread. The server's own work never waits behind them.
         loop.set_default_executor(ThreadPoolExecutor(settings.spec.limits.tool_threads))
-        _on_stop_signals(lambda *_: loop.call_soon_threadsafe(on_signal))
+        _on_stop_signals(
+            lambda *_: sys.exit(1) if loop.is_closed() else loop.call_soon_threadsafe(on_signal)
+        )
         async with listening(engine) as addresses:
             agents = len(engine.registry.listed())
             if not agents:

@@ -79,7 +79,10 @@ def _say_json(outcomes: "list[Outcome]") -> None:
 
     from treadle.cli.json_output import say_json
 
-    say_json([to_builtins(each._asdict() | {"place": str(each.place)}) for each in outcomes])
+    rows = [to_builtins(each._asdict() | {"place": str(each.place)}) for each in outcomes]
+    for result in filter(None, (row["result"] for row in rows)):
+        result["cost_usd"] = result.pop("cost")  # as over gRPC
+    say_json(rows)
 
 
 def _say_all(outcomes: "list[Outcome]") -> None:

@@ -142,7 +142,7 @@ class Turn(_message.Message):
 
     @_builtins.property
     def answer_checks(self) -> Global___AnswerChecks:
-        """Once it has completed, if its agent has `checks`. ListTurns leaves them out."""
+        """Once it has completed, if its agent has `answer_checks`. ListTurns leaves them out."""
 
     def __init__(
         self,
