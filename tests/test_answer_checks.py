@@ -337,7 +337,7 @@ async def test_the_commands_show_the_plan_and_the_findings(server):
         assert text.count("contradicted: stops = 4; trip has stops = 3") == 1
         assert 'Plan "Trip": 1 done, 1 unchecked' in text
     as_json = (await treadle("turns", "show", "shown/1", "--json")).json
-    assert as_json["checks"]["claims"][0]["status"] == "contradicted"
+    assert as_json["answer_checks"]["claims"][0]["status"] == "contradicted"
 
 
 @pytest.mark.parametrize(
