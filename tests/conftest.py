@@ -1,6 +1,7 @@
 import os
 import signal
 from contextlib import AsyncExitStack, ExitStack
+from functools import wraps
 from hashlib import sha256
 
 import pytest
@@ -36,6 +37,7 @@ def pytest_configure(config):
         os.environ[POSTGRES_URL] = ordinary_user(stack.enter_context(postgres_server()))
     on_sqlite = Server.__init__
 
+    @wraps(on_sqlite)
     def on_postgres(server, *arguments, **options):
         on_sqlite(server, *arguments, **options)
         server.env = {

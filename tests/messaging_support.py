@@ -2,7 +2,7 @@
 
 import secrets
 
-from support import caller, open_store
+from support import caller, rows_of
 from workflow_support import workflow_file
 
 from treadle._proto.loom.v1 import messaging_pb2 as pb
@@ -23,18 +23,16 @@ def send(to, message, **more):
 
 
 def count(server, rows):
-    with open_store(server) as store:
-        return store.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+    return rows_of(server, f"SELECT count(*) FROM {rows}")[0][0]
 
 
 async def quiet(server):
     """Waits until no team has anything left to do."""
-    with open_store(server) as store:
-        query = (
-            "SELECT 1 FROM letters WHERE body IS NOT NULL UNION SELECT 1 FROM turns t "
-            "JOIN sessions s ON s.number = t.id >> 32 WHERE outcome IS NULL AND deleted_at IS NULL"
-        )
-        await eventually(lambda: not store.execute(query).fetchall())
+    query = (
+        "SELECT 1 FROM letters WHERE body IS NOT NULL UNION SELECT 1 FROM turns t "
+        "JOIN sessions s ON s.number = t.id >> 32 WHERE outcome IS NULL AND deleted_at IS NULL"
+    )
+    await eventually(lambda: not rows_of(server, query))
 
 
 class User:

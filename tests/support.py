@@ -83,6 +83,15 @@ async def journal(server, session):
     return list(map(json.loads, b"".join([piece.data async for piece in pieces]).splitlines()))
 
 
+def rows_of(server, statement):
+    if "TREADLE_DATABASE" in server.env:
+        from replica_support import query
+
+        return query(server, statement)
+    with open_store(server) as db:
+        return db.execute(statement).fetchall()
+
+
 def open_store(server):
     if "TREADLE_DATABASE" in server.env:
         pytest.skip("opens the SQLite file")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from library_support import active, pattern_file, patterns_in, skills
 from routing_support import agents, fresh
 from sharing_support import module_fixture, serving, shares_server
-from support import caller, open_store, weave
+from support import caller, rows_of, weave
 
 from treadle._proto.loom.v1 import session_pb2
 from treadle._proto.treadle.v1 import sessions_pb2
@@ -65,15 +65,6 @@ async def told(server, *texts, **fields):
     for text in texts:
         await weave(server, text, user=user, session_id="s", **fields)
     return user
-
-
-def rows_of(server, statement):
-    if "TREADLE_DATABASE" in server.env:
-        from replica_support import query
-
-        return query(server, statement)
-    with open_store(server) as db:
-        return db.execute(statement).fetchall()
 
 
 def vectors_in(server):

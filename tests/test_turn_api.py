@@ -34,7 +34,7 @@ from treadle._proto.treadle.v1 import sessions_pb2, turns_pb2, turns_pb2_grpc
 from treadle.core.entries import Question
 from treadle.core.records import DEFAULT_OWNER
 from treadle.spec.settings import load_settings
-from treadle.testing import Failure, Reply, call
+from treadle.testing import Failure, Reply, Server, call
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 WAITING_TURNS, RUNNING_TURNS = 8, 12
@@ -206,7 +206,9 @@ async def test_no_message_overtakes_one_whose_key_is_being_looked_up(shop, tmp_p
     texts = [f"message {number}" for number in range(6)]
     questions = [Question(text, key="" if n % 2 else text) for n, text in enumerate(texts)]
 
-    async with app.running(load_settings(tmp_path, environ=shop.env)) as engine:
+    with_own_store = Server(tmp_path, shop.model).env
+
+    async with app.running(load_settings(tmp_path, environ=with_own_store)) as engine:
         submit = partial(engine.runtime.submit, DEFAULT_OWNER, "s", "", watched=False)
         for turn in await asyncio.gather(*map(submit, questions)):
             await turn.wait()
