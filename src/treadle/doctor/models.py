@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treadle.core.errors import Fault, ProviderError
 from treadle.doctor.findings import Finding, Level, from_message
-from treadle.providers.accounts import Account, connect
+from treadle.providers.accounts import Account, endpoint_of
 from treadle.providers.http import decode_json
 from treadle.providers.model import Model
 
@@ -80,7 +80,7 @@ def _judge(use: Use, listings: Mapping[Account, _Listing]) -> Finding:
 async def _list_models(account: Account) -> _Listing:
     """Through the transport that calls take, so that the same proxy applies."""
     try:
-        endpoint = connect(account, _ANSWER_SECONDS).endpoint
+        endpoint = endpoint_of(account, _ANSWER_SECONDS)
     except ProviderError as error:
         return _Listing(f'provider "{account.vendor.name}"', problem=f"{error.message}.")
     async with aclosing(endpoint):

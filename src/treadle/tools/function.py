@@ -1,7 +1,6 @@
 """Python functions as tools."""
 
 import inspect
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from types import UnionType
@@ -157,7 +156,7 @@ class FunctionTool:
         return Action(judged, lambda context: self._run(values, context), secrets.keys())
 
     async def _run(self, values: dict[str, Any], context: ToolContext) -> str | Output:
-        call = inspect.BoundArguments(self._signature, OrderedDict())
+        call = self._signature.bind_partial()
         call.arguments.update(values | dict.fromkeys(self._trusted, context))
 
         def begin() -> str | Output | Awaitable[object]:
