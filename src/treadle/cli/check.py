@@ -79,10 +79,7 @@ def _say_json(outcomes: "list[Outcome]") -> None:
 
     from treadle.cli.json_output import say_json
 
-    rows = [to_builtins(each._asdict() | {"place": str(each.place)}) for each in outcomes]
-    for result in filter(None, (row["result"] for row in rows)):
-        result["cost_usd"] = result.pop("cost")  # as over gRPC
-    say_json(rows)
+    say_json([to_builtins(each._asdict() | {"place": str(each.place)}) for each in outcomes])
 
 
 def _say_all(outcomes: "list[Outcome]") -> None:
@@ -98,6 +95,6 @@ def _say_all(outcomes: "list[Outcome]") -> None:
         if error:
             say(indent(error, " " * 6))
     results = [each.result for each in outcomes if each.result]
-    passed, cost = sum(each.passed for each in results), sum(each.cost for each in results)
+    passed, cost = sum(each.passed for each in results), sum(each.cost_usd for each in results)
     paid = f", for ${cost:.4f}" if cost else ""
     say(f"\n{passed} of {counted(len(outcomes), 'check')} passed{paid}.", bold=True)

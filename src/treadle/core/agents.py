@@ -43,7 +43,7 @@ class CheckResult(Struct, frozen=True):
     passed_runs: int
     failures: tuple[str, ...]  # of the first run that failed
     answer: str  # of that run, or else of the first
-    cost: float
+    cost_usd: float
     seconds: float
 
 

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any
 
 from msgspec.structs import asdict
 
@@ -144,21 +143,14 @@ class DeploymentRpcs:
         )
         if built := slot.candidate if record.candidate else slot.live:
             results = await self._releases.gatekeeper.results(built)
-            described.checks.extend(
-                page_of(pb.CheckResult(**_in_usd(asdict(each))) for each in results)
-            )
+            described.checks.extend(page_of(pb.CheckResult(**asdict(each)) for each in results))
         if built and record.stage == "canary" and (spec := built.definition.spec.rollout):
             new, live = (
-                pb.Traffic(**_in_usd(t._asdict()))
-                for t in await self._releases.canaries.traffic(record)
+                pb.Traffic(**t._asdict()) for t in await self._releases.canaries.traffic(record)
             )
             canary = pb.Canary(share=spec.share, min_turns=spec.min_turns, candidate=new, live=live)
             described.canary.CopyFrom(canary)
         return described
-
-
-def _in_usd(fields: dict[str, Any]) -> dict[str, Any]:
-    return {f"{k}_usd" if k.endswith("cost") else k: v for k, v in fields.items()}
 
 
 def _files(files: Sequence[pb.AgentFile]) -> dict[str, bytes]:

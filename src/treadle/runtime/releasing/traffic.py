@@ -12,7 +12,7 @@ class Traffic(NamedTuple):
     turns: int
     errors: int
     cancelled: int  # not among the turns
-    mean_cost: float | None  # None if a price is unknown
+    mean_cost_usd: float | None  # None if a price is unknown
     p95_seconds: float
 
 
@@ -61,11 +61,11 @@ def _too_much(spec: RolloutSpec, new: Traffic) -> str:
     if spec.max_latency_seconds and new.p95_seconds > spec.max_latency_seconds:
         limit = f"max_latency_seconds is {spec.max_latency_seconds:g}"
         return f"its slow turns took {new.p95_seconds:.2f} s, and {limit}"
-    if new.mean_cost is None:
+    if new.mean_cost_usd is None:
         has_limit = spec.max_cost is not None or spec.max_cost_ratio
         return "its price is unknown, so a limit on cost needs llm.price" if has_limit else ""
-    if spec.max_cost is not None and new.mean_cost > spec.max_cost:
-        return f"a turn cost ${new.mean_cost:.4g}, and max_cost is ${spec.max_cost:g}"
+    if spec.max_cost is not None and new.mean_cost_usd > spec.max_cost:
+        return f"a turn cost ${new.mean_cost_usd:.4g}, and max_cost is ${spec.max_cost:g}"
     return ""
 
 
@@ -73,11 +73,11 @@ def _worse(spec: RolloutSpec, new: Traffic, live: Traffic) -> str:
     if (ratio := spec.max_latency_ratio) and new.p95_seconds > ratio * live.p95_seconds > 0:
         times = f"{new.p95_seconds:.2f} s against {live.p95_seconds:.2f} s"
         return f"its slow turns took {times}, and max_latency_ratio is {ratio:g}"
-    if not (ratio := spec.max_cost_ratio) or new.mean_cost is None:
+    if not (ratio := spec.max_cost_ratio) or new.mean_cost_usd is None:
         return ""
-    if live.mean_cost is None:
+    if live.mean_cost_usd is None:
         return "the live revision's price is unknown, so use max_cost in place of max_cost_ratio"
-    if new.mean_cost > ratio * live.mean_cost:
-        costs = f"${new.mean_cost:.4g} against ${live.mean_cost:.4g}"
+    if new.mean_cost_usd > ratio * live.mean_cost_usd:
+        costs = f"${new.mean_cost_usd:.4g} against ${live.mean_cost_usd:.4g}"
         return f"a turn cost {costs}, and max_cost_ratio is {ratio:g}"
     return ""
